@@ -1,0 +1,54 @@
+IMAGE ?= servicelinks:$(shell sed -n 's/^appVersion: //p' config/chart/Chart.yaml)
+OLDEST_KUBERNETES := 1.30.3
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+HOST = $(shell rustc --print host-tuple)
+# The cluster tests mostly wait, so more of them run at once than there are cores.
+E2E := cargo test --locked --test e2e -- --test-threads 5
+
+.PHONY: demo test test-control-plane test-node test-oldest lint generate install static image bench
+
+# KEEP=1 leaves the cluster up until Ctrl-C, and prints its kubeconfig.
+demo:
+	cargo build --locked --bins --example demo
+	e2e/cluster/run $(TARGET_DIR)/debug/examples/demo $(if $(KEEP),--keep)
+
+test: test-control-plane test-node
+
+test-control-plane:
+	cargo test --locked --bins
+	e2e/cluster/run $(E2E)
+
+test-node:
+	e2e/cluster/node-tier $(E2E)
+
+test-oldest:
+	K8S_VERSION=$(OLDEST_KUBERNETES) e2e/cluster/run $(E2E)
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck --external-sources .ci/run e2e/cluster/*
+
+generate:
+	cargo run --locked -- crds >crds/crds.yaml.new && mv crds/crds.yaml.new crds/crds.yaml
+	"$$(e2e/cluster/fetch)/helm" template servicelinks config/chart --namespace servicelinks \
+		--set crds.install=false >config/base/operator.yaml
+
+# The second name makes it a kubectl plugin.
+install:
+	cargo install --locked --path .
+	ln -sf servicelinks "$${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}/bin/kubectl-servicelinks"
+
+static:
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target $(HOST)
+	mkdir -p $(TARGET_DIR)/image && cp $(TARGET_DIR)/$(HOST)/release/servicelinks $(TARGET_DIR)/image/
+
+# A docker client with no engine behind it is passed over.
+BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || command -v podman || command -v buildah)
+image: static
+	$(if $(BUILDER),,$(error make image needs docker, podman or buildah))
+	BUILDAH_ISOLATION=chroot $(BUILDER) build --tag $(IMAGE) --file config/Containerfile $(TARGET_DIR)/image
+
+# ONLY=scan,files runs just those parts.
+bench:
+	cargo bench --locked --bench bench -- $(ONLY)

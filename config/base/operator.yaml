@@ -1,0 +1,238 @@
+---
+# Source: servicelinks/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: servicelinks
+  namespace: servicelinks
+  labels:
+    app.kubernetes.io/name: servicelinks
+    app.kubernetes.io/instance: servicelinks
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: servicelinks
+      app.kubernetes.io/instance: servicelinks
+
+---
+# Source: servicelinks/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: servicelinks
+  namespace: servicelinks
+  labels:
+    app.kubernetes.io/name: servicelinks
+    app.kubernetes.io/instance: servicelinks
+---
+# Source: servicelinks/templates/webhook.yaml
+# Made here, empty, so that the operator needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: servicelinks-webhook
+  namespace: servicelinks
+
+---
+# Source: servicelinks/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: servicelinks
+rules:
+  - {apiGroups: [""], resources: [namespaces, services, configmaps], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
+  - {apiGroups: [flagger.app], resources: [canaries], verbs: [list, watch]}
+  # For verdicts, and to recognise an owner's rollback.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets, controllerrevisions], verbs: [list]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - apiGroups: [servicelinks.dev]
+    resources: [servicelinkpolicies, clusterservicelinkpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [servicelinks.dev]
+    resources: [servicelinkpolicies/status, clusterservicelinkpolicies/status]
+    verbs: [patch]
+  - apiGroups: [servicelinks.dev]
+    resources: [servicelinkreports]
+    verbs: [get, list, watch, create, update, delete]
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [patch]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [patch]}
+  # A StatefulSet never replaces an unready pod by itself.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [servicelinks]
+    verbs: [get, patch]
+---
+# Source: servicelinks/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: servicelinks-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [servicelinks.dev]
+    resources: [servicelinkpolicies, clusterservicelinkpolicies, servicelinkreports]
+    verbs: [get, list, watch]
+---
+# Source: servicelinks/templates/rbac.yaml
+# Bound to nobody, and aggregated into nothing: writing a policy restarts pods.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: servicelinks-policy-editor
+rules:
+  - apiGroups: [servicelinks.dev]
+    resources: [servicelinkpolicies, clusterservicelinkpolicies]
+    verbs: [get, list, watch, create, update, patch, delete]
+
+---
+# Source: servicelinks/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: servicelinks
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: servicelinks}
+subjects:
+  - {kind: ServiceAccount, name: servicelinks, namespace: servicelinks}
+---
+# Source: servicelinks/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: servicelinks
+  namespace: servicelinks
+  labels:
+    app.kubernetes.io/name: servicelinks
+    app.kubernetes.io/instance: servicelinks
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [servicelinks]
+    verbs: [get, update, patch]
+  - {apiGroups: [""], resources: [secrets], resourceNames: [servicelinks-webhook], verbs: [get, patch]}
+---
+# Source: servicelinks/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: servicelinks
+  namespace: servicelinks
+  labels:
+    app.kubernetes.io/name: servicelinks
+    app.kubernetes.io/instance: servicelinks
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: servicelinks}
+subjects:
+  - {kind: ServiceAccount, name: servicelinks, namespace: servicelinks}
+---
+# Source: servicelinks/templates/deployment.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: servicelinks
+  namespace: servicelinks
+  labels:
+    app.kubernetes.io/name: servicelinks
+    app.kubernetes.io/instance: servicelinks
+spec:
+  selector:
+    app.kubernetes.io/name: servicelinks
+    app.kubernetes.io/instance: servicelinks
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+# Source: servicelinks/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: servicelinks
+  namespace: servicelinks
+  labels:
+    app.kubernetes.io/name: servicelinks
+    app.kubernetes.io/instance: servicelinks
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: servicelinks
+      app.kubernetes.io/instance: servicelinks
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: servicelinks
+        app.kubernetes.io/instance: servicelinks
+    spec:
+      enableServiceLinks: false
+      serviceAccountName: servicelinks
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: "servicelinks:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --name=servicelinks
+            - --leader-elect
+            - --admin-addr=:8080
+            - --max-concurrent-rollouts=10
+            - --max-failures=5
+            - --webhook-addr=:9443
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"20m","memory":"48Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: servicelinks
+              app.kubernetes.io/instance: servicelinks
+---
+# Source: servicelinks/templates/webhook.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: servicelinks
+webhooks:
+  - name: links.servicelinks.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: servicelinks, namespace: servicelinks, path: /admit}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","kube-public","kube-node-lease","servicelinks"]
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [cronjobs]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [services]}
+      # The operator tests the webhook with a dry run of one of these.
+      - {apiGroups: [servicelinks.dev], apiVersions: [v1alpha1], operations: [CREATE], resources: [servicelinkreports]}

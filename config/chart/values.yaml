@@ -1,0 +1,65 @@
+image:
+  # No image is published: build one with `make image`, and push it.
+  repository: servicelinks
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads; all serve admission.
+replicas: 2
+
+# Grants no right to write a workload or delete a pod, and installs no webhook.
+auditOnly: false
+
+# Rollouts open at once in the whole cluster. 0 is the emergency brake: rollbacks go on.
+maxConcurrentRollouts: 10
+# Start nothing while this many workloads in the cluster stand RolledBack.
+maxFailures: 5
+# More flags of `servicelinks run`.
+extraArgs: []
+
+crds:
+  # They upgrade with the chart, and are kept on uninstall.
+  install: true
+
+webhook:
+  enabled: true
+  # Also call it for every new Pod. Read docs/admission.md first.
+  pods: false
+  # Never called for these, besides the system's namespaces and our own.
+  excludeNamespaces: []
+  # A Secret with tls.crt and tls.key, in place of self-managed certificates.
+  certSecret: ""
+  # For example cert-manager.io/inject-ca-from, to go with certSecret.
+  annotations: {}
+
+# Enough for 10,000 Services and 5,000 workloads several times over: see docs/performance.md.
+resources:
+  requests: {cpu: 20m, memory: 48Mi}
+  limits: {memory: 256Mi}
+
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may scrape. Empty means any.
+  metricsFrom: []
+  # The ports on which the API server listens.
+  apiServerPorts: [443, 6443]
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

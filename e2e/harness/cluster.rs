@@ -1,0 +1,154 @@
+//! A real control plane, and an admin's access to it.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, LazyLock};
+
+use serde_json::{Value, json};
+
+use super::{RUNTIME, Ran, root, run, stand_in, tool, wait};
+
+pub struct Cluster {
+    pub dir: PathBuf,
+    pub config: kube::Config,
+    pub client: kube::Client,
+    /// `cluster/run`, which cleans up once its standard input closes.
+    script: Option<Child>,
+}
+
+impl Cluster {
+    /// The one that `cluster/run` started us beside, or else one for this process.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
+            let cluster = Cluster::outer().unwrap_or_else(|| Cluster::start(&[]));
+            cluster.install_crds();
+            if std::env::var_os("CLUSTER_HAS_NODE").is_none() {
+                stand_in::start(&cluster);
+            }
+            cluster
+        });
+        SHARED.clone()
+    }
+
+    pub fn outer() -> Option<Arc<Self>> {
+        std::env::var_os("CLUSTER_DIR").map(|dir| Self::connect(dir.into(), None))
+    }
+
+    /// A bare control plane of the caller's own.
+    pub fn start(environment: &[(&str, &str)]) -> Arc<Self> {
+        let mut command = Command::new(root().join("e2e/cluster/run"));
+        command.args(["sh", "-c", "echo \"$CLUSTER_DIR\"; exec cat"]).envs(environment.iter().copied());
+        let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let dir =
+            BufReader::new(script.stdout.take().unwrap()).lines().next().expect("the cluster did not start").unwrap();
+        Self::connect(dir.into(), Some(script))
+    }
+
+    fn connect(dir: PathBuf, script: Option<Child>) -> Arc<Self> {
+        let file = kube::config::Kubeconfig::read_from(dir.join("kubeconfig")).unwrap();
+        let config = RUNTIME.block_on(kube::Config::from_custom_kubeconfig(file, &Default::default())).unwrap();
+        let _inside = RUNTIME.enter();
+        Arc::new(Self { dir, client: config.clone().try_into().unwrap(), config, script })
+    }
+
+    pub fn kubeconfig(&self) -> String {
+        self.dir.join("kubeconfig").display().to_string()
+    }
+
+    pub fn install_crds(&self) {
+        self.kubectl("apply --server-side -f crds", "").ok();
+        for plural in ["servicelinkpolicies", "clusterservicelinkpolicies", "servicelinkreports"] {
+            wait("the CRDs", || self.call("GET", &format!("/apis/servicelinks.dev/v1alpha1/{plural}"), None).is_ok());
+        }
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn kubectl(&self, arguments: &str, input: &str) -> Ran {
+        let mut kubectl = tool("kubectl");
+        run(
+            kubectl
+                .env("KUBECONFIG", self.kubeconfig())
+                .env("KUBECACHEDIR", self.dir.join("kubectl-cache"))
+                .args(arguments.split(' ')),
+            input,
+        )
+    }
+
+    pub fn helm(&self, arguments: &str) -> Ran {
+        run(tool("helm").env("KUBECONFIG", self.kubeconfig()).args(arguments.split(' ')), "")
+    }
+
+    pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, kube::Error> {
+        RUNTIME.block_on(call(&self.client, method, path, body))
+    }
+
+    /// Null if there is no such object.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        match self.call("GET", path, None) {
+            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
+            found => found.unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub fn create(&self, namespace: &str, object: &Value) -> Value {
+        self.call("POST", &collection(object["kind"].as_str().unwrap(), namespace), Some(object)).unwrap()
+    }
+
+    pub fn create_all(&self, objects: impl IntoIterator<Item = (String, Value)>) {
+        use futures::StreamExt;
+        RUNTIME.block_on(futures::stream::iter(objects).for_each_concurrent(8, async |(namespace, object)| {
+            call(&self.client, "POST", &collection(object["kind"].as_str().unwrap(), &namespace), Some(&object))
+                .await
+                .unwrap();
+        }));
+    }
+
+    pub fn token(&self, namespace: &str, account: &str) -> String {
+        let path = format!("{}/{account}/token", collection("ServiceAccount", namespace));
+        let request = json!({"spec": {"expirationSeconds": 86400}});
+        self.call("POST", &path, Some(&request)).unwrap()["status"]["token"].as_str().unwrap().into()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // Waiting closes its standard input first.
+        self.script.take().map(|mut script| script.wait());
+    }
+}
+
+/// A PATCH is a JSON patch if its body is a list, and otherwise a merge patch.
+pub async fn call(client: &kube::Client, method: &str, path: &str, body: Option<&Value>) -> Result<Value, kube::Error> {
+    let media_type = match body {
+        Some(Value::Array(_)) => "application/json-patch+json",
+        _ if method == "PATCH" => "application/merge-patch+json",
+        _ => "application/json",
+    };
+    let request = http::Request::builder()
+        .method(method)
+        .uri(path)
+        .header("content-type", media_type)
+        .header("user-agent", "owner");
+    client.request(request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()).unwrap()).await
+}
+
+pub fn collection(kind: &str, namespace: &str) -> String {
+    let group = match kind {
+        "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "ControllerRevision" => "apis/apps/v1",
+        "CronJob" | "Job" => "apis/batch/v1",
+        "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
+        "Lease" => "apis/coordination.k8s.io/v1",
+        "CustomResourceDefinition" => "apis/apiextensions.k8s.io/v1",
+        _ if kind.ends_with("WebhookConfiguration") => "apis/admissionregistration.k8s.io/v1",
+        _ if kind.contains("ServiceLink") => "apis/servicelinks.dev/v1alpha1",
+        _ => "api/v1",
+    };
+    let is_global = kind.starts_with("Cluster")
+        || kind.ends_with("Configuration")
+        || ["Namespace", "Node", "CustomResourceDefinition"].contains(&kind);
+    let scope = if is_global || namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    format!("/{group}{scope}/{}s", kind.to_lowercase().replace("policy", "policie"))
+}

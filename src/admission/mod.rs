@@ -1,0 +1,120 @@
+//! The mutating webhook and its certificates. It never denies, and it writes nothing.
+
+pub mod certificates;
+mod review;
+mod rotation;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use self::certificates::Serving;
+use self::review::{Outcome, Review};
+use crate::cluster::{Cluster, lookup};
+use crate::controller::Options;
+use crate::telemetry::metrics::Metrics;
+
+/// The API server takes requests of up to 3 MiB, and a review of an update holds two objects.
+const BODY_BYTES: usize = 7 << 20;
+/// For a handshake, and for a body. The API server gives up on us after 3 seconds.
+const PATIENCE: Duration = Duration::from_secs(2);
+const CONNECTIONS: usize = 512;
+
+pub struct Webhook {
+    pub cluster: Arc<Cluster>,
+    pub options: Arc<Options>,
+    pub metrics: Arc<Metrics>,
+}
+
+pub fn acceptor(serving: Arc<Serving>) -> Result<TlsAcceptor, rustls::Error> {
+    let tls = rustls::ServerConfig::builder_with_provider(certificates::provider().into())
+        .with_safe_default_protocol_versions()?;
+    Ok(Arc::new(tls.with_no_client_auth().with_cert_resolver(serving)).into())
+}
+
+pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, webhook: Webhook) {
+    let routes = Router::new().route("/admit", post(admit)).with_state(Arc::new(webhook));
+    let places = Arc::new(Semaphore::new(CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of file descriptors, most likely.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (acceptor, service) = (acceptor.clone(), TowerToHyperService::new(routes.clone()));
+        tokio::spawn(async move {
+            let _ = socket.set_nodelay(true);
+            if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(socket)).await {
+                // This also closes idle connections. It is above the API server's own 90 seconds, so that
+                // we never close one just as it is used.
+                let mut http = hyper::server::conn::http1::Builder::new();
+                let _ = http
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(Duration::from_secs(120))
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await;
+            }
+            drop(place);
+        });
+    }
+}
+
+async fn admit(State(webhook): State<Arc<Webhook>>, body: Body) -> Response {
+    let refuse = |code: StatusCode, cause: String| {
+        webhook.metrics.reviewed("malformed");
+        (code, cause + "\n").into_response()
+    };
+    let too_large =
+        || refuse(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {BODY_BYTES} bytes, or was cut short"));
+    if axum::body::HttpBody::size_hint(&body).lower() > BODY_BYTES as u64 {
+        return too_large();
+    }
+    let bytes = match timeout(PATIENCE, axum::body::to_bytes(body, BODY_BYTES)).await {
+        Ok(Ok(bytes)) => bytes,
+        Ok(Err(_)) => return too_large(),
+        Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {PATIENCE:?}")),
+    };
+    let mut started = Instant::now();
+    let review = match Review::parse(&bytes) {
+        Ok(review) => review,
+        Err(error) => {
+            return refuse(StatusCode::BAD_REQUEST, format!("not an admission.k8s.io/v1 AdmissionReview: {error}"));
+        }
+    };
+    let decide = |revisions| match webhook.cluster.has_listed() {
+        true => review.decide(&webhook.cluster.inventory.read(), &webhook.options, revisions),
+        false => Outcome::default(),
+    };
+    let mut outcome = decide(None);
+    if let Some(old) = review.old().filter(|_| outcome.needs_revisions) {
+        let (client, asked) = (&webhook.cluster.client, Instant::now());
+        let revisions = client.bounded(PATIENCE, lookup::revisions(client, review.namespace(), old)).await;
+        started += asked.elapsed();
+        match &revisions {
+            Ok(revisions) => {
+                outcome = review.decide(&webhook.cluster.inventory.read(), &webhook.options, Some(revisions))
+            }
+            // It may be a rollback, so it goes through as it came.
+            Err(error) => {
+                tracing::warn!(namespace = review.namespace(), name = %old.name, %error, "can't list revisions; left the release as it is")
+            }
+        }
+    }
+    webhook.metrics.reviewed(if outcome.patch.is_empty() { "unchanged" } else { "patched" });
+    let answer = review.answer(outcome).to_string();
+    webhook.metrics.admission_duration.observe(started.elapsed().as_secs_f64());
+    ([(CONTENT_TYPE, "application/json")], answer).into_response()
+}

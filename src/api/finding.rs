@@ -1,0 +1,129 @@
+//! A finding, and the rules that give one.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// The rule that found it.
+    pub rule: Rule,
+    /// How bad it is.
+    pub severity: Severity,
+    /// The kind of the object that it is about.
+    pub kind: String,
+    /// The name of that object.
+    pub name: String,
+    /// The field, in Kubernetes' field-path form.
+    pub path: String,
+    /// The environment variable, where one is involved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variable: Option<String>,
+    /// The Service, where one is involved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub source: Option<Source>,
+    /// The cause and the fix.
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(rule: Rule, severity: Severity, kind: &str, name: &str, path: String, message: String) -> Self {
+        let (kind, name) = (kind.into(), name.into());
+        Self { rule, severity, kind, name, path, variable: None, service: None, source: None, message }
+    }
+
+    pub fn about(mut self, variable: &str, service: Option<&str>) -> Self {
+        self.variable = Some(variable.into());
+        self.service = service.map(Into::into);
+        self
+    }
+
+    /// The same for as long as the same thing is wrong, however the message is worded.
+    pub fn identity(&self) -> u64 {
+        super::digest(&(self.rule, self.severity, &self.kind, &self.name, &self.path, &self.variable))
+    }
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Source {
+    pub file: String,
+    pub line: u32,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Severity {
+    Note,
+    Warning,
+    Error,
+}
+
+#[derive(
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Rule {
+    EnvironmentSize,
+    LinkCollision,
+    LinkDependency,
+    AmbiguousVariable,
+    ApiServerShadowed,
+    UnresolvedReference,
+    DeprecatedLabel,
+    DeprecatedAnnotation,
+    DeprecatedVolume,
+    DeprecatedField,
+    FractionalBytes,
+    DuplicateEntry,
+    IneffectiveField,
+    InvalidValue,
+    AddressForm,
+    MixedOs,
+    FixedNode,
+    HeadlessService,
+    Sysctl,
+}
+
+impl Rule {
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::EnvironmentSize => "A namespace's link variables are over a threshold",
+            Self::LinkCollision => "A link variable lands on a program's own setting",
+            Self::LinkDependency => "A workload refers to a link variable",
+            Self::AmbiguousVariable => "Two Services give one variable",
+            Self::ApiServerShadowed => "A local Service changes the KUBERNETES_* variables",
+            Self::UnresolvedReference => "A $(VAR) that the kubelet will not expand",
+            Self::DeprecatedLabel => "A deprecated node label",
+            Self::DeprecatedAnnotation => "A deprecated or dead annotation",
+            Self::DeprecatedVolume => "A deprecated or removed volume plugin",
+            Self::DeprecatedField => "A deprecated field or value",
+            Self::FractionalBytes => "A size that is not a whole number of bytes",
+            Self::DuplicateEntry => "An entry that repeats or overlaps an earlier one",
+            Self::IneffectiveField => "A field that is ignored, or selects nothing",
+            Self::InvalidValue => "A value that will not work as written",
+            Self::AddressForm => "An IP address or CIDR in an ambiguous form",
+            Self::MixedOs => "Linux and Windows options in one pod",
+            Self::FixedNode => "A template that sets nodeName",
+            Self::HeadlessService => "A headless LoadBalancer or NodePort Service",
+            Self::Sysctl => "A sysctl that is forbidden, or that the kubelet will refuse",
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The public contract: the custom resources, and the names that appear in them.
+
+pub mod finding;
+pub mod ledger;
+pub mod policy;
+pub mod report;
+pub mod status;
+
+use std::hash::Hasher;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use serde::Serialize;
+
+/// Marks a workload whose `false` we set. Never put on the template, where it would be drift.
+pub const CHANGED: &str = "servicelinks.dev/changed";
+/// An owner's "hands off".
+pub const IGNORE: &str = "servicelinks.dev/ignore";
+/// An owner's request to try a held workload once more.
+pub const RETRY: &str = "servicelinks.dev/retry";
+/// Labels the dry run that tests the webhook, and annotates the webhook's answer to it.
+pub const PROBE: &str = "servicelinks.dev/probe";
+/// Our field manager, and the name of each namespace's report.
+pub const NAME: &str = "servicelinks";
+
+pub fn crds() -> serde_json::Result<[CustomResourceDefinition; 3]> {
+    Ok([policy::ServiceLinkPolicy::crd(), policy::ClusterServiceLinkPolicy::crd(), report::ServiceLinkReport::crd()?])
+}
+
+/// FNV-1a of a value's JSON. Digests are stored in ledgers, so the algorithm is part of their format.
+pub fn digest(value: &impl Serialize) -> u64 {
+    struct Sink(fnv::FnvHasher);
+    impl std::io::Write for Sink {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0.write(bytes);
+            Ok(bytes.len())
+        }
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut sink = Sink(fnv::FnvHasher::default());
+    // The sink can't fail, and every map that we hash has string keys.
+    let _ = serde_json::to_writer(&mut sink, value);
+    sink.0.finish()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

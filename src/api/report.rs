@@ -1,0 +1,175 @@
+//! What the operator, or `scan`, has to say about one namespace.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use strum::{Display, IntoStaticStr};
+
+use super::finding::Finding;
+use super::ledger::Ledger;
+use super::policy::Kind;
+
+/// A stored report lists no more workloads, and no more findings, than this.
+pub const LIST_CAP: usize = 200;
+
+/// The state of service links in one namespace. The operator writes it; do not edit or delete it.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug)]
+pub struct ServiceLinkReport {
+    /// The namespace's figures, workloads and findings, as in `servicelinks scan -o json`.
+    pub status: Option<NamespaceReport>,
+    /// The operator's memory of the workloads that it changed or must leave alone.
+    pub ledger: Option<Ledger>,
+}
+
+impl ServiceLinkReport {
+    /// Built by hand because the derive insists on a `spec`. There is no status subresource
+    /// either: the ledger and the status then cost one write between them.
+    pub fn crd() -> serde_json::Result<CustomResourceDefinition> {
+        let schema = schemars::generate::SchemaSettings::openapi3()
+            .with(|settings| {
+                settings.inline_subschemas = true;
+                settings.meta_schema = None;
+            })
+            .with_transform(kube::core::schema::StructuralSchemaRewriter)
+            .with_transform(kube::core::schema::OptionalEnum)
+            .into_generator()
+            .into_root_schema_for::<Self>();
+        let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
+        serde_json::from_value(json!({
+            "metadata": {"name": "servicelinkreports.servicelinks.dev"},
+            "spec": {
+                "group": "servicelinks.dev",
+                "scope": "Namespaced",
+                "names": {
+                    "kind": "ServiceLinkReport",
+                    "plural": "servicelinkreports",
+                    "singular": "servicelinkreport",
+                    "shortNames": ["slr"],
+                },
+                "versions": [{
+                    "name": "v1alpha1",
+                    "served": true,
+                    "storage": true,
+                    "schema": {"openAPIV3Schema": schema},
+                    "additionalPrinterColumns": [
+                        column("Level", "string", ".status.level"),
+                        column("Services", "integer", ".status.services"),
+                        column("Variables", "integer", ".status.variables"),
+                        column("Bytes", "integer", ".status.bytes"),
+                        column("Exposed", "integer", ".status.exposed"),
+                        column("Age", "date", ".metadata.creationTimestamp"),
+                    ],
+                }],
+            },
+        }))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct NamespaceReport {
+    /// The namespace.
+    pub name: String,
+    /// The Services that give links.
+    pub services: i64,
+    /// The variables that turning links off would remove from a container started now.
+    pub variables: i64,
+    /// What those variables cost in execve: name + value + 10 each.
+    pub bytes: i64,
+    /// How the figures stand against the thresholds.
+    pub level: Level,
+    /// The workloads that still get the variables.
+    pub exposed: i64,
+    /// The thresholds that the level was judged by.
+    pub thresholds: Limits,
+    /// Worst first. A stored report keeps the first 200.
+    pub workloads: Vec<WorkloadReport>,
+    /// Worst first. A stored report keeps the first 200.
+    pub findings: Vec<Finding>,
+    /// How many workloads and findings were left off those lists.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub omitted: i64,
+    /// True when a Service has no cluster IP yet, so that bytes assumes the longest IPv4 address.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub bytes_estimated: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// Variables from which the level is Warning.
+    pub warning: i64,
+    /// Variables from which the level is Critical.
+    pub critical: i64,
+    /// The bytes that execve accepts.
+    pub exec_limit: i64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
+pub struct WorkloadReport {
+    /// The workload's kind.
+    pub kind: Kind,
+    /// The workload's name.
+    pub name: String,
+    /// Where the workload stands.
+    pub state: State,
+    /// Why, where the state has more than one cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// What the reader can do about it.
+    pub message: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display)]
+pub enum Level {
+    #[default]
+    Ok,
+    Warning,
+    Critical,
+    OverLimit,
+}
+
+// Declared worst first, which is the order of a report.
+#[derive(
+    Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr,
+)]
+pub enum State {
+    RollingBack,
+    RolledBack,
+    RollingOut,
+    RemovedByOwner,
+    Skipped,
+    Pending,
+    Unmanaged,
+    Applied,
+    Compliant,
+}
+
+#[derive(
+    Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr,
+)]
+pub enum Reason {
+    Crashed,
+    ProgressDeadlineExceeded,
+    StillDown,
+    Dependent,
+    Explicit,
+    Owned,
+    Paused,
+    Downtime,
+    OverLimit,
+    Ignored,
+    PatchRefused,
+    Down,
+    OwnerRollout,
+    TooManyFailures,
+    Suspended,
+    Window,
+    Queued,
+    NextRollout,
+    Audit,
+    TemplateOnly,
+    Unverified,
+    Verified,
+}

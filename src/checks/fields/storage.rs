@@ -1,0 +1,82 @@
+//! Claims, volumes and the classes that place them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{TopologySelectorTerm, VolumeNodeAffinity, VolumeResourceRequirements};
+use k8s_openapi::api::node::v1::{Overhead, Scheduling};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+
+use super::{Notes, each, values};
+use crate::api::finding::{Finding, Rule};
+use crate::inventory::object::Meta;
+use crate::inventory::source::Source;
+
+const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+
+/// The fields that we check, of all five kinds: no two kinds share one.
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StorageObject {
+    pub metadata: Meta,
+    spec: StorageSpec,
+    allowed_topologies: Option<Vec<TopologySelectorTerm>>,
+    scheduling: Scheduling,
+    overhead: Overhead,
+    node_topology: LabelSelector,
+    capacity: Option<Quantity>,
+    maximum_volume_size: Option<Quantity>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+struct StorageSpec {
+    resources: Option<VolumeResourceRequirements>,
+    capacity: Option<BTreeMap<String, Quantity>>,
+    node_affinity: VolumeNodeAffinity,
+}
+
+pub fn claim_sizes(notes: &mut Notes, claim: &str, resources: Option<&VolumeResourceRequirements>) {
+    let dot = if claim.is_empty() { "" } else { "." };
+    for (field, list) in
+        resources.iter().flat_map(|resources| [("requests", &resources.requests), ("limits", &resources.limits)])
+    {
+        values::sizes(notes, format_args!("{claim}{dot}spec.resources.{field}"), list, &["storage"]);
+    }
+}
+
+pub fn check(mut notes: Notes, source: Source, object: &StorageObject) -> Vec<Finding> {
+    if matches!(source, Source::Claim | Source::Volume) && object.metadata.annotation(CLASS).is_some() {
+        notes.warn(
+            Rule::DeprecatedAnnotation,
+            format_args!("metadata.annotations[{CLASS}]"),
+            "This is deprecated since 1.8. Use spec.storageClassName.",
+        );
+    }
+    claim_sizes(&mut notes, "", object.spec.resources.as_ref());
+    values::sizes(&mut notes, "spec.capacity", &object.spec.capacity, &["storage"]);
+    for (at, term) in
+        object.spec.node_affinity.required.iter().flat_map(|required| required.node_selector_terms.iter().enumerate())
+    {
+        values::node_term(&mut notes, format_args!("spec.nodeAffinity.required.nodeSelectorTerms[{at}]"), term);
+    }
+    for (term, topology) in each(&object.allowed_topologies) {
+        for (at, expression) in each(&topology.match_label_expressions) {
+            values::node_label(
+                &mut notes,
+                format_args!("allowedTopologies[{term}].matchLabelExpressions[{at}].key"),
+                &expression.key,
+            );
+        }
+    }
+    values::node_labels(&mut notes, "scheduling.nodeSelector", object.scheduling.node_selector.as_ref());
+    values::sizes(&mut notes, "overhead.podFixed", &object.overhead.pod_fixed, &["memory", "ephemeral-storage"]);
+    values::node_labels(&mut notes, "nodeTopology.matchLabels", object.node_topology.match_labels.as_ref());
+    for (at, expression) in each(&object.node_topology.match_expressions) {
+        values::node_label(&mut notes, format_args!("nodeTopology.matchExpressions[{at}].key"), &expression.key);
+    }
+    values::size(&mut notes, "capacity", object.capacity.as_ref());
+    values::size(&mut notes, "maximumVolumeSize", object.maximum_volume_size.as_ref());
+    notes.found
+}

@@ -1,0 +1,132 @@
+//! Reduces an object to its record as it arrives, making the field checks while the fields are
+//! still at hand. Watches, manifests and admission all come in here.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec, ServiceSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::fields::{self, Notes};
+use crate::api::policy::{Kind, PolicySpec};
+use crate::inventory::config_map::{ConfigMap, ConfigMapObject};
+use crate::inventory::object::{Meta, Object, WorkloadObject, WorkloadSpec};
+use crate::inventory::resources::{Policy, PolicyObject, Report, ReportObject};
+use crate::inventory::source::Source;
+use crate::inventory::workload::Workload;
+use crate::inventory::{Item, Labels, NamespaceMeta, Record};
+use crate::links::variables::Linked;
+
+/// The item, and the object's resourceVersion.
+pub fn ingest<'de, D: Deserializer<'de>>(source: Source, object: D) -> Result<(Item, u64), D::Error> {
+    let notes = |meta: &Meta| Notes::new(source.kind(), meta.any_name());
+    let (meta, record) = match source {
+        Source::Namespace => {
+            let meta = Object::<serde::de::IgnoredAny>::deserialize(object)?.metadata;
+            let record = NamespaceMeta {
+                uid: meta.uid.clone(),
+                labels: Labels::new(&meta.labels),
+                deleting: meta.deletion_timestamp.is_some(),
+            };
+            (Meta { namespace: meta.name.clone(), ..meta }, Record::Namespace(record))
+        }
+        Source::Service => {
+            let Object { metadata, spec, .. } = Object::<ServiceSpec>::deserialize(object)?;
+            let found = fields::service::check(notes(&metadata), &metadata, &spec);
+            (metadata, Record::Service(Linked::new(&spec), found.into()))
+        }
+        Source::ConfigMap => {
+            let mut object = ConfigMapObject::deserialize(object)?;
+            let record = Record::ConfigMap(ConfigMap::new(&mut object));
+            (object.metadata, record)
+        }
+        Source::Workload(kind) => {
+            let object = workload_object(kind, object)?;
+            let record = match is_copy(source, &object.metadata) {
+                true => Record::Notes([].into()),
+                false => Record::Workload(Box::new(Workload::new(
+                    kind,
+                    &object,
+                    fields::workload(notes(&object.metadata), source, &object),
+                ))),
+            };
+            (object.metadata, record)
+        }
+        Source::ReplicaSet | Source::ReplicationController | Source::PodTemplate => {
+            #[derive(Deserialize)]
+            struct Templated {
+                #[serde(default)]
+                metadata: Meta,
+                #[serde(default)]
+                spec: WorkloadSpec,
+                template: Option<PodTemplateSpec>,
+            }
+            let Templated { metadata, mut spec, template } = Templated::deserialize(object)?;
+            spec.template = template.unwrap_or(spec.template);
+            let object = WorkloadObject { metadata, spec, ..Default::default() };
+            let found = if is_copy(source, &object.metadata) {
+                Vec::new()
+            } else {
+                fields::workload(notes(&object.metadata), source, &object)
+            };
+            (object.metadata, Record::Notes(found.into()))
+        }
+        Source::Policy | Source::ClusterPolicy => {
+            let object = PolicyObject::deserialize(object)?;
+            let policy = Policy::new(&object, source == Source::ClusterPolicy, validate);
+            (object.metadata, Record::Policy(Arc::new(policy)))
+        }
+        Source::Report => {
+            let object = ReportObject::deserialize(object)?;
+            let record = Record::Report(Box::new(Report::new(&object)));
+            (object.metadata, record)
+        }
+        Source::ArgoRollout | Source::FlaggerCanary => {
+            let Object { metadata, spec, .. } = Object::<Value>::deserialize(object)?;
+            let target = &spec[if source == Source::ArgoRollout { "workloadRef" } else { "targetRef" }];
+            let kind = target["kind"].as_str().unwrap_or("Deployment").parse::<Kind>().ok();
+            (metadata, Record::Canary(kind.zip(target["name"].as_str().map(Into::into))))
+        }
+        Source::Claim | Source::Volume | Source::StorageClass | Source::RuntimeClass | Source::StorageCapacity => {
+            let object = fields::storage::StorageObject::deserialize(object)?;
+            let found = fields::storage::check(notes(&object.metadata), source, &object);
+            (object.metadata, Record::Notes(found.into()))
+        }
+    };
+    let namespace =
+        if source.is_namespaced() || source == Source::Namespace { meta.namespace.clone() } else { Default::default() };
+    Ok((Item { namespace, name: meta.any_name().clone(), record }, meta.version()))
+}
+
+/// Made from another object's template. What is wrong with it is reported there, where it can be fixed.
+fn is_copy(source: Source, meta: &Meta) -> bool {
+    matches!(source, Source::ReplicaSet | Source::Workload(Kind::Pod | Kind::Job))
+        && meta.controller().is_some_and(|owner| Source::of(&owner.api_version, &owner.kind).is_some())
+}
+
+/// A Pod is read as a workload whose template is itself.
+pub fn workload_object<'de, D: Deserializer<'de>>(kind: Kind, object: D) -> Result<WorkloadObject, D::Error> {
+    if kind != Kind::Pod {
+        return WorkloadObject::deserialize(object);
+    }
+    let Object { metadata, spec, .. } = Object::<PodSpec>::deserialize(object)?;
+    let annotations = metadata.annotations.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
+    let template = PodTemplateSpec {
+        metadata: Some(ObjectMeta { annotations: Some(annotations), ..Default::default() }),
+        spec: Some(spec),
+    };
+    Ok(WorkloadObject { metadata, spec: WorkloadSpec { template, ..Default::default() }, ..Default::default() })
+}
+
+/// What the API server can't check of a policy, and what nobody has checked of one in a file.
+fn validate(spec: &PolicySpec) -> Result<(), String> {
+    for (at, window) in spec.rollout.windows.iter().enumerate() {
+        window.parse().map_err(|error| format!("spec.rollout.windows[{at}].{error}"))?;
+    }
+    let variables = spec.thresholds.variables;
+    if variables.warning < 1 || variables.warning > variables.critical {
+        return Err("spec.thresholds.variables.warning: must be from 1 up to critical".into());
+    }
+    super::sysctls::validate(&spec.sysctls).map_err(|error| format!("spec.sysctls: {error}"))
+}

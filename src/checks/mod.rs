@@ -1,0 +1,126 @@
+//! Findings, one file for each family of rules. Pure.
+
+mod collisions;
+mod fields;
+pub mod ingest;
+pub mod namespace;
+mod references;
+pub mod sysctls;
+
+use crate::api::finding::{Finding, Rule, Severity};
+use crate::inventory::Namespace;
+use crate::inventory::pod::Container;
+use crate::inventory::workload::Workload;
+use crate::links::services::{API_SERVER, Links};
+use crate::links::variables::{Linked, Variable};
+
+pub use self::fields::api_server_says;
+pub use self::references::{Dependency, possible_dependency};
+
+/// What the link rules need to know of a namespace. Making one costs the same for any number of Services.
+pub struct Scope<'a> {
+    pub namespace: &'a Namespace,
+    links: &'a Links,
+    api_server: &'a Linked,
+    generic: Vec<&'static str>,
+}
+
+/// What the link rules say about one workload.
+#[derive(Default)]
+pub struct Analysis {
+    pub findings: Vec<Finding>,
+    pub dependencies: Vec<Dependency>,
+}
+
+impl Analysis {
+    pub fn collides(&self) -> bool {
+        self.findings.iter().any(|finding| finding.rule == Rule::LinkCollision)
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(namespace: &'a Namespace, api_server: &'a Linked) -> Self {
+        Self::with_links(namespace, &namespace.links, api_server)
+    }
+
+    fn with_links(namespace: &'a Namespace, links: &'a Links, api_server: &'a Linked) -> Self {
+        let generic = collisions::GENERIC.into_iter().filter(|name| links.get(name).is_some()).collect();
+        Self { namespace, links, api_server, generic }
+    }
+
+    pub fn analyse(&self, workload: &Workload) -> Analysis {
+        let mut analysis = Analysis::default();
+        for container in &workload.pod.containers {
+            let subject = Subject { scope: self, workload, container };
+            references::check(&subject, &mut analysis);
+            if !workload.setting.is_off() {
+                collisions::check(&subject, &mut analysis);
+            }
+        }
+        analysis
+    }
+
+    /// The Service whose link `variable` is, with its value.
+    fn link(&self, variable: &str) -> Option<(&'a str, Variable)> {
+        self.links.givers(variable).next()
+    }
+
+    fn is_api_server_variable(&self, variable: &str) -> bool {
+        let suffix = variable.strip_prefix("KUBERNETES").filter(|_| self.links.get(API_SERVER).is_none());
+        suffix.is_some_and(|suffix| self.api_server.value(suffix).is_some())
+    }
+}
+
+/// The workloads that a new Service's links would collide with, surest first.
+pub fn at_risk<'a>(namespace: &'a Namespace, api_server: &Linked, name: &str, service: &Linked) -> Vec<&'a Workload> {
+    let mut links = Links::default();
+    links.set(name, Some(service.clone()));
+    let scope = Scope::with_links(namespace, &links, api_server);
+    let worst = |workload: &Workload| {
+        let findings = scope.analyse(workload).findings.into_iter();
+        findings.filter(|finding| finding.rule == Rule::LinkCollision).map(|finding| finding.severity).max()
+    };
+    let exposed = namespace.workloads.values().filter(|workload| !workload.setting.is_off());
+    let mut found: Vec<_> = exposed.filter_map(|workload| Some((worst(workload)?, workload.as_ref()))).collect();
+    found.sort_by_key(|(severity, _)| std::cmp::Reverse(*severity));
+    found.into_iter().map(|(_, workload)| workload).collect()
+}
+
+/// One container under examination.
+struct Subject<'a> {
+    scope: &'a Scope<'a>,
+    workload: &'a Workload,
+    container: &'a Container,
+}
+
+impl Subject<'_> {
+    fn defined_in(&self, config_map: &str, key: &str) -> bool {
+        self.scope.namespace.config_maps.get(config_map).is_some_and(|map| map.defines(key))
+    }
+
+    fn env_from_sets(&self, name: &str) -> bool {
+        self.container.env_from.iter().any(|source| {
+            let found = source.config_map.as_ref().zip(name.strip_prefix(source.prefix.as_str()));
+            found.is_some_and(|(map, key)| self.defined_in(map, key))
+        })
+    }
+
+    /// Whether the container is sure to end up with its own value for a link-shaped name.
+    fn sets(&self, name: &str) -> bool {
+        let optional = self.container.optional.iter().filter(|optional| optional.name == name);
+        self.container.sets.iter().any(|set| set == name)
+            || optional.filter_map(|optional| optional.source.as_ref()).any(|(map, key)| self.defined_in(map, key))
+            || self.env_from_sets(name)
+    }
+
+    fn path(&self, field: &str) -> String {
+        self.workload.kind.path(&self.container.path(field))
+    }
+
+    fn finding(&self, rule: Rule, severity: Severity, field: &str, message: String) -> Finding {
+        Finding::new(rule, severity, self.workload.kind.into(), &self.workload.name, self.path(field), message)
+    }
+}
+
+#[cfg(test)]
+mod tests;

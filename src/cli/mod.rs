@@ -1,0 +1,116 @@
+//! The commands, the manifest reader and the output formats.
+
+mod env;
+mod flags;
+mod manifest;
+mod output;
+mod run;
+mod scan;
+mod survey;
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::cluster::client::ApiError;
+
+/// Shows what Kubernetes service links cost, and turns them off without breaking a workload.
+#[derive(Parser)]
+#[command(name = "servicelinks", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Report on a cluster or on manifests. Read-only; needs nothing installed
+    #[command(
+        after_help = "Exits with 0, with 1 for a finding at or above --fail-on, or with 2 if it could not do its job."
+    )]
+    Scan(scan::Args),
+    /// Show the environment that one container gets, and where each variable comes from
+    Env(env::Args),
+    /// Run the operator
+    Run(run::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{0}")]
+    Input(String),
+    #[error("{0}")]
+    Api(#[from] ApiError),
+    #[error("{0}")]
+    Io(#[from] io::Error),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(arguments(std::env::args_os().collect()));
+    let mut out = BufWriter::new(Unbroken(io::stdout()));
+    match execute(cli.command, &mut out).and_then(|code| Ok(out.flush().map(|()| code)?)) {
+        Ok(code) => code,
+        Err(error) => {
+            output::say("error", error);
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// As a kubectl plugin, `kubectl servicelinks -A` means `scan`.
+fn arguments(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let is_plugin = arguments
+        .first()
+        .and_then(|program| Path::new(program).file_stem())
+        .is_some_and(|name| name == "kubectl-servicelinks");
+    let first = arguments.get(1).map(|first| first.to_string_lossy());
+    if is_plugin
+        && first.is_none_or(|first| first.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&&*first))
+    {
+        arguments.insert(1, "scan".into());
+    }
+    arguments
+}
+
+fn execute(command: Command, out: &mut impl Write) -> Result<ExitCode, Error> {
+    // More threads would cost memory on a large node, and there is no work for them.
+    let runtime = || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    match command {
+        Command::Scan(args) => return runtime()?.block_on(scan::run(args, out)),
+        Command::Env(args) => return runtime()?.block_on(env::run(args, out)),
+        Command::Run(args) => runtime()?.block_on(run::run(args))?,
+        Command::Crds => out.write_all(crds()?.as_bytes())?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "servicelinks", &mut script);
+            out.write_all(&script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn crds() -> io::Result<String> {
+    crate::api::crds()?.iter().map(output::yaml_document).collect()
+}
+
+/// `scan | head` is no error, and must not change the exit code.
+struct Unbroken<W>(W);
+
+impl<W: Write> Write for Unbroken<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0
+            .write(bytes)
+            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(bytes.len()) } else { Err(error) })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    }
+}

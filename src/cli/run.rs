@@ -1,0 +1,180 @@
+//! `run`: starts the operator's parts, and stops them in order.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::LevelFilter;
+
+use super::Error;
+use super::flags::{Connection, Rules, duration};
+use crate::admission::certificates::{Keeper, Serving};
+use crate::admission::{self, Webhook};
+use crate::api::policy::Selector;
+use crate::cluster::Cluster;
+use crate::controller::lease::Election;
+use crate::controller::writer::Writer;
+use crate::controller::{self, Options};
+use crate::plan::Settings;
+use crate::telemetry::metrics::Metrics;
+use crate::telemetry::{self, LogFormat};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, default_value = ":8080", value_parser = address, value_name = "ADDR")]
+    admin_addr: SocketAddr,
+    /// Rollouts open at once in the whole cluster. 0 starts nothing new; rollbacks go on
+    #[arg(long, default_value_t = 10, value_name = "N")]
+    max_concurrent_rollouts: u32,
+    /// Start nothing while this many workloads in the cluster stand RolledBack
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
+    max_failures: u32,
+    /// The cap on writes to the API server. 0 lifts it
+    #[arg(long, default_value_t = 50, value_name = "N")]
+    max_writes_per_second: u32,
+    /// Look after only the namespaces with these labels
+    #[arg(long, value_delimiter = ',', value_parser = label, value_name = "KEY=VALUE,...")]
+    namespace_selector: Vec<(String, String)>,
+    /// The operator's own namespace [default: its pod's, or its kubeconfig context's]
+    #[arg(long, value_name = "NAMESPACE")]
+    operator_namespace: Option<String>,
+    /// The name of the Lease and of the webhook configuration; the Secret is NAME-webhook
+    #[arg(long, default_value = "servicelinks")]
+    name: String,
+    /// Write only while holding the Lease. Needed with more than one replica
+    #[arg(long)]
+    leader_elect: bool,
+    /// How long a standby waits for a silent leader
+    #[arg(long, default_value = "15s", value_parser = duration, value_name = "DURATION")]
+    lease_duration: Duration,
+    /// Serve /admit over TLS here
+    #[arg(long, value_parser = address, value_name = "ADDR")]
+    webhook_addr: Option<SocketAddr>,
+    /// Take tls.crt and tls.key from here, in place of self-managed certificates
+    #[arg(long, requires = "webhook_addr", value_name = "DIR")]
+    webhook_cert_dir: Option<PathBuf>,
+    /// How long a self-managed certificate is valid. It is replaced halfway
+    #[arg(long, default_value = "2160h", value_parser = duration, value_name = "DURATION")]
+    webhook_cert_lifetime: Duration,
+    #[arg(long, value_enum, default_value = "json")]
+    log_format: LogFormat,
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+    #[command(flatten)]
+    rules: Rules,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let host = if text.starts_with(':') { "[::]" } else { "" };
+    format!("{host}{text}").parse().map_err(|_| "expected an address such as :8080, 127.0.0.1:8080 or [::]:8080".into())
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let pair =
+        text.split_once('=').filter(|(key, value)| !key.is_empty() && !key.ends_with('!') && !value.contains('='));
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE".into())
+}
+
+async fn listen(flag: &str, address: SocketAddr) -> Result<TcpListener, Error> {
+    // [::] takes IPv4 too, but a node may have IPv6 turned off.
+    let listener = match TcpListener::bind(address).await {
+        Err(_) if address.ip().is_unspecified() => {
+            TcpListener::bind((std::net::Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
+    };
+    let listener = listener.map_err(|error| Error::Input(format!("--{flag}: can't listen on {address}: {error}")))?;
+    tracing::info!(flag, address = %listener.local_addr()?, "listening");
+    Ok(listener)
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    telemetry::log_to_stderr(args.log_format, args.log_level);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping");
+    };
+    let stop = stop.shared();
+
+    let settings = args.rules.settings()?;
+    let client = args.connection.connect(false).await?;
+    let own_namespace = args.operator_namespace.as_deref().unwrap_or(client.default_namespace());
+    // Unique for each start: a restarted pod must not take its earlier self's Lease for its own.
+    let host: String = std::env::var("HOSTNAME").unwrap_or_else(|_| args.name.clone()).chars().take(100).collect();
+    let identity = format!("{host}_{:08x}", crate::api::digest(&(jiff::Timestamp::now(), std::process::id())) as u32);
+    let options = Arc::new(Options {
+        settings: Settings { own_namespace: own_namespace.into(), ..settings },
+        namespaces: Selector { match_labels: args.namespace_selector.iter().cloned().collect(), ..Selector::default() },
+        max_concurrent_rollouts: args.max_concurrent_rollouts,
+        max_failures: args.max_failures,
+        identity: identity.clone(),
+        webhook: args.webhook_addr.map(|_| Arc::default()),
+    });
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
+    let cluster = Cluster::new(client.clone());
+    let metrics = Arc::new(Metrics::new(cluster.clone()));
+
+    let mut tasks = tokio::task::JoinSet::new();
+    let admin =
+        axum::serve(listen("admin-addr", args.admin_addr).await?, telemetry::routes(metrics.clone(), cluster.clone()));
+    tasks.spawn(admin.into_future().map(drop));
+    if let Some(address) = args.webhook_addr {
+        let serving = Arc::new(Serving::default());
+        if let Some(directory) = &args.webhook_cert_dir {
+            serving.load(directory).map_err(|error| Error::Input(format!("--webhook-cert-dir: {error}")))?;
+        }
+        let webhook = || Webhook { cluster: cluster.clone(), options: options.clone(), metrics: metrics.clone() };
+        let acceptor = admission::acceptor(serving.clone()).map_err(std::io::Error::other)?;
+        tasks.spawn(admission::serve(listen("webhook-addr", address).await?, acceptor, webhook()));
+        let (name, directory, lifetime) =
+            (args.name.clone(), args.webhook_cert_dir.clone(), args.webhook_cert_lifetime);
+        tasks.spawn(Keeper { webhook: webhook(), serving, name, directory, lifetime }.run());
+    }
+
+    let mut election = args
+        .leader_elect
+        .then(|| Election::new(client.clone(), own_namespace, &args.name, identity, args.lease_duration));
+    // Tried before the first list, so that a replica that leads at once needs no second one.
+    let mut leads = match &mut election {
+        Some(election) => election.try_lead().await,
+        None => true,
+    };
+    cluster.start_watches().for_each(|watch| drop(tasks.spawn(watch)));
+    let term = |fence| {
+        let writer = Writer::new(client.clone(), fence, args.max_writes_per_second);
+        controller::run(cluster.clone(), metrics.clone(), options.clone(), writer, stop.clone())
+    };
+    let work = async {
+        let Some(mut election) = election else { return term(None).await };
+        loop {
+            if !std::mem::take(&mut leads) {
+                tracing::info!("standing by");
+                tokio::select! {
+                    () = election.acquire() => cluster.refresh(),
+                    () = stop.clone() => return,
+                }
+            }
+            tracing::info!("leading");
+            let fence = election.fence.clone();
+            tokio::select! {
+                biased;
+                () = election.hold() => tracing::warn!("could not renew the Lease in time; stopped writing"),
+                () = term(Some(fence)) => return election.release().await,
+            }
+        }
+    };
+    tokio::select! {
+        () = work => Ok(()),
+        // None of them ever returns. Going on without one would mean acting on a frozen view.
+        ended = tasks.join_next() => Err(Error::Input(format!("a task of the operator ended: {ended:?}"))),
+    }
+}

@@ -1,0 +1,130 @@
+//! Writes to workloads and their pods. Each is guarded, so that a stale view changes nothing.
+
+use http::Method;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::Context;
+use super::memory::{Lane, Memory};
+use super::pass::BUDGET;
+use super::writer::{JSON_PATCH, MERGE_PATCH};
+use crate::api::ledger::Phase;
+use crate::api::policy::Kind;
+use crate::api::{self, NAME};
+use crate::cluster::client::{ApiError, JSON, path_of};
+use crate::cluster::now;
+use crate::inventory::Record;
+use crate::inventory::source::Source;
+use crate::inventory::workload::Claim;
+use crate::plan::{Action, Refusal, Target};
+
+pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actions: impl IntoIterator<Item = &Action>) {
+    let started = Instant::now();
+    for action in actions {
+        if started.elapsed() > BUDGET {
+            return memory.wake(std::time::Duration::ZERO);
+        }
+        match action {
+            Action::DeletePod { name, uid } if memory.is_open(Lane::Pods) => {
+                let path = path_of(Source::Workload(Kind::Pod), namespace, name);
+                let result = match context.writer.send(Method::DELETE, &path, JSON, &json!({"preconditions": {"uid": uid}})).await {
+                    Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
+                    result => result.map(|_| tracing::info!(namespace, pod = %name, "deleted a stuck pod of the revision that we replaced")),
+                };
+                memory.note(Lane::Pods, namespace, "delete a StatefulSet's stuck pod", result);
+            }
+            Action::Disown(target, claim) if memory.is_open(Lane::Patches) => {
+                patch(context, namespace, memory, target, None, (JSON_PATCH, second_patch(target, *claim))).await;
+            }
+            Action::Patch(target, phase)
+                if memory.is_open(Lane::Patches) && (phase.is_undo() || !context.is_stopping()) =>
+            {
+                patch(context, namespace, memory, target, Some(*phase), (MERGE_PATCH, first_patch(target, *phase)))
+                    .await;
+            }
+            _ => {}
+        }
+    }
+}
+
+fn first_patch(target: &Target, phase: Phase) -> Value {
+    let is_off = phase.turns_off() == Some(true);
+    let mut patch = target.kind.nest(json!({"spec": {"enableServiceLinks": is_off.then_some(false)}}));
+    let mark = is_off.then(|| format!("{:.0}", jiff::Timestamp::now()));
+    patch["metadata"] =
+        json!({"uid": target.uid, "resourceVersion": target.version.to_string(), "annotations": {api::CHANGED: mark}});
+    patch
+}
+
+fn second_patch(target: &Target, claim: Claim) -> Value {
+    let entry = format!("/metadata/managedFields/{}", claim.index);
+    // An empty managedFields means "leave as it is", so the only entry can only be hollowed out.
+    let remove = if claim.is_only_entry { format!("{entry}/fieldsV1/f:spec") } else { entry.clone() };
+    json!([
+        {"op": "test", "path": "/metadata/uid", "value": target.uid},
+        {"op": "test", "path": format!("{entry}/manager"), "value": NAME},
+        {"op": "remove", "path": remove},
+    ])
+}
+
+/// `phase` is `None` for the second patch.
+async fn patch(
+    context: &Context,
+    namespace: &str,
+    memory: &mut Memory,
+    target: &Target,
+    phase: Option<Phase>,
+    (media_type, body): (&str, Value),
+) {
+    let source = Source::Workload(target.kind);
+    let action = match phase {
+        None => "disown",
+        Some(Phase::Disabling) => "disable",
+        Some(phase) if phase.is_undo() => "rollback",
+        Some(_) => "restore",
+    };
+    let reply = context.writer.send(Method::PATCH, &path_of(source, namespace, &target.name), media_type, &body).await;
+    let result = reply.and_then(|json| context.cluster.file_reply(source, &json)).and_then(|item| {
+        let Record::Workload(now) = item.record else { return Ok(()) };
+        let has_stuck = phase.map_or(now.claim.is_none(), |phase| phase.turns_off() == Some(now.setting.is_off()));
+        let message = "it was accepted, but something, perhaps another webhook, put the old value back".into();
+        if has_stuck { Ok(()) } else { Err(ApiError::Status { code: 200, message }) }
+    });
+    let error = match result {
+        Ok(()) => {
+            tracing::info!(namespace, kind = %target.kind, name = %target.name, action, "patched");
+            context.metrics.patched(action, "ok");
+            if let Some(undo) = phase.filter(|phase| phase.is_undo()) {
+                context.metrics.rolled_back(if undo == Phase::UndoingDisable { "disable" } else { "restore" });
+            }
+            memory.refusals.remove(&target.uid);
+            return memory.clear(Lane::Patches);
+        }
+        Err(error) => error,
+    };
+    // With no answer the patch may have landed, so its intent and its slot stay until we know.
+    let reread = match error.code() {
+        None | Some(429) => Err(error.clone()),
+        Some(_) => context.cluster.reread(source, namespace, &target.name, target.version).await,
+    };
+    if memory.note(Lane::Patches, namespace, "patch a workload", reread).is_none() {
+        return context.metrics.patched(action, "error");
+    }
+    let inventory = context.cluster.inventory.read();
+    let current =
+        inventory.namespaces.get(namespace).and_then(|namespace| namespace.workload(target.kind, &target.name));
+    // A failed `test` in a JSON patch, and a wrong uid, answer 422.
+    if matches!(error.code(), Some(404 | 409 | 422)) && current.is_none_or(|current| current.version != target.version)
+    {
+        return context.metrics.patched(action, "conflict");
+    }
+    context.metrics.patched(action, "refused");
+    let last = memory.refusals.get(&target.uid);
+    let (cause, count) = (error.to_string(), last.map_or(0, |last| last.count + 1));
+    if last.is_none_or(|last| last.cause != cause) {
+        tracing::warn!(namespace, kind = %target.kind, name = %target.name, action, %error, "our patch was refused");
+    }
+    memory.refusals.insert(target.uid.clone(), Refusal { cause, count, retry_at: now() + (2 << count.min(7)) });
+    memory.has_failed = true;
+    memory.wake(std::time::Duration::ZERO);
+}

@@ -1,0 +1,268 @@
+//! Compact records of what a cluster or a set of manifests holds, by namespace. Pure.
+
+pub mod config_map;
+pub mod object;
+pub mod pod;
+pub mod resources;
+pub mod rollout;
+pub mod source;
+pub mod workload;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use self::config_map::ConfigMap;
+use self::resources::{Policy, Report};
+use self::source::Source;
+use self::workload::Workload;
+use crate::api::NAME;
+use crate::api::finding::Finding;
+use crate::api::policy::Kind;
+use crate::links::Str;
+use crate::links::services::{API_SERVER, Links};
+use crate::links::variables::Linked;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Labels(Box<[(Str, Str)]>);
+
+impl Labels {
+    pub fn new(labels: &BTreeMap<Str, Str>) -> Self {
+        Self(labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+}
+
+/// One object, reduced.
+#[derive(Clone, Debug)]
+pub struct Item {
+    /// A Namespace is filed under its own name, and other cluster-scoped objects under none.
+    pub namespace: Str,
+    pub name: Str,
+    pub record: Record,
+}
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    Namespace(NamespaceMeta),
+    Service(Option<Linked>, Box<[Finding]>),
+    Workload(Box<Workload>),
+    ConfigMap(ConfigMap),
+    Policy(Arc<Policy>),
+    Report(Box<Report>),
+    /// The workload that an Argo Rollout or a Flagger Canary points at.
+    Canary(Option<(Kind, Str)>),
+    /// An object that matters only for its field checks.
+    Notes(Box<[Finding]>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NamespaceMeta {
+    pub uid: Str,
+    pub labels: Labels,
+    pub deleting: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Namespace {
+    pub meta: Option<NamespaceMeta>,
+    pub links: Links,
+    /// Services that give no links.
+    pub unlinked: BTreeSet<Str>,
+    pub workloads: BTreeMap<(Kind, Str), Box<Workload>>,
+    pub config_maps: BTreeMap<Str, ConfigMap>,
+    pub policies: BTreeMap<Str, Arc<Policy>>,
+    pub canaries: BTreeMap<(Source, Str), (Kind, Str)>,
+    /// Field checks of objects other than workloads.
+    pub notes: BTreeMap<(Source, Str), Box<[Finding]>>,
+    pub report: Option<Box<Report>>,
+}
+
+impl Namespace {
+    pub fn workload(&self, kind: Kind, name: &str) -> Option<&Workload> {
+        self.workloads.get(&(kind, name.into())).map(AsRef::as_ref)
+    }
+
+    /// The API server adds a label with the name to every Namespace; a manifest doesn't have it yet.
+    pub fn label<'a>(&'a self, name: &'a str, key: &str) -> Option<&'a str> {
+        if key == "kubernetes.io/metadata.name" { Some(name) } else { self.meta.as_ref()?.labels.get(key) }
+    }
+
+    fn names(&self, source: Source, own_name: &Str) -> Vec<Str> {
+        let of_source = |(of, name): &(Source, Str)| (*of == source).then(|| name.clone());
+        match source {
+            Source::Namespace => self.meta.iter().map(|_| own_name.clone()).collect(),
+            Source::Service => {
+                self.links.iter().map(|(name, _)| name.into()).chain(self.unlinked.iter().cloned()).collect()
+            }
+            Source::Workload(kind) => {
+                self.workloads.keys().filter(|(of, _)| *of == kind).map(|(_, name)| name.clone()).collect()
+            }
+            Source::ConfigMap => self.config_maps.keys().cloned().collect(),
+            Source::Policy => self.policies.keys().cloned().collect(),
+            Source::Report => self.report.iter().map(|_| NAME.into()).collect(),
+            _ => self.canaries.keys().chain(self.notes.keys()).filter_map(of_source).collect(),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        let no_services = self.links.is_empty() && self.unlinked.is_empty();
+        let no_others = self.workloads.is_empty()
+            && self.config_maps.is_empty()
+            && self.canaries.is_empty()
+            && self.notes.is_empty();
+        self.meta.is_none() && self.report.is_none() && self.policies.is_empty() && no_services && no_others
+    }
+
+    fn note(&mut self, source: Source, name: Str, notes: Box<[Finding]>) -> bool {
+        put(&mut self.notes, (source, name), Some(notes).filter(|notes| !notes.is_empty()))
+    }
+}
+
+/// What must be planned again after a change.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Touched {
+    Namespace(Str),
+    Everything,
+    /// A cluster policy's status, and nothing else.
+    ClusterStatus,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub namespaces: BTreeMap<Str, Namespace>,
+    pub cluster_policies: BTreeMap<Str, Arc<Policy>>,
+    pub kubernetes_minor: Option<u32>,
+    api_server: Option<Linked>,
+}
+
+impl Inventory {
+    /// `default/kubernetes`, which is kept apart because its variables never go away.
+    pub fn api_server(&self) -> Linked {
+        self.api_server.clone().unwrap_or_else(Linked::usual_api_server)
+    }
+
+    /// Files an item. Our own writes are filed from their replies, ahead of the watch, so a view
+    /// older than the one on file is dropped.
+    pub fn apply(&mut self, source: Source, item: Item, now: i64) -> Option<Touched> {
+        let Item { namespace: key, name, record } = item;
+        match &record {
+            Record::Policy(policy) if source == Source::ClusterPolicy => {
+                let last = self.cluster_policies.get(&name);
+                let same_spec =
+                    last.is_some_and(|last| (&last.uid, last.generation) == (&policy.uid, policy.generation));
+                let changed = put_policy(&mut self.cluster_policies, name, policy.clone());
+                return changed.then_some(if same_spec { Touched::ClusterStatus } else { Touched::Everything });
+            }
+            Record::Service(linked, _) if key == "default" && name == API_SERVER => {
+                return (std::mem::replace(&mut self.api_server, linked.clone()) != *linked)
+                    .then_some(Touched::Everything);
+            }
+            _ => {}
+        }
+        let namespace = self.namespaces.entry(key.clone()).or_default();
+        let changed = match record {
+            Record::Namespace(meta) => namespace.meta.replace(meta.clone()) != Some(meta),
+            Record::Service(linked, notes) => {
+                let unlinked = if linked.is_none() {
+                    namespace.unlinked.insert(name.clone())
+                } else {
+                    namespace.unlinked.remove(&name)
+                };
+                namespace.links.set(&name, linked) | unlinked | namespace.note(source, name, notes)
+            }
+            Record::Workload(mut workload) => {
+                let key = (workload.kind, name);
+                let last = namespace.workloads.get(&key);
+                if last.is_some_and(|last| last.version > workload.version) {
+                    return None;
+                }
+                let last = last.filter(|last| last.uid == workload.uid);
+                let spec_changed = last.is_none_or(|last| last.generation != workload.generation);
+                workload.status.follow(last.map(|last| &last.status), spec_changed, now);
+                put(&mut namespace.workloads, key, Some(workload))
+            }
+            Record::ConfigMap(map) => put(&mut namespace.config_maps, name, Some(map)),
+            Record::Policy(policy) => put_policy(&mut namespace.policies, name, policy),
+            Record::Report(report) => {
+                let is_news =
+                    name == NAME && namespace.report.as_ref().is_none_or(|last| last.version < report.version);
+                if is_news {
+                    namespace.report = Some(report);
+                }
+                is_news
+            }
+            Record::Canary(target) => put(&mut namespace.canaries, (source, name), target),
+            Record::Notes(notes) => namespace.note(source, name, notes),
+        };
+        changed.then_some(Touched::Namespace(key))
+    }
+
+    /// Drops an object that was gone at `version`, unless a later one of that name is on file.
+    pub fn remove(&mut self, source: Source, key: &str, name: &str, version: u64) -> Option<Touched> {
+        if source == Source::ClusterPolicy {
+            return self.cluster_policies.remove(name).map(|_| Touched::Everything);
+        }
+        let namespace = self.namespaces.get_mut(key)?;
+        match source {
+            Source::Namespace => namespace.meta = None,
+            Source::Service => {
+                namespace.links.set(name, None);
+                namespace.unlinked.remove(name);
+            }
+            Source::Workload(kind)
+                if namespace.workload(kind, name).is_some_and(|workload| workload.version <= version) =>
+            {
+                namespace.workloads.remove(&(kind, name.into()));
+            }
+            Source::ConfigMap => drop(namespace.config_maps.remove(name)),
+            Source::Policy => drop(namespace.policies.remove(name)),
+            Source::Report => drop(namespace.report.take_if(|report| name == NAME && report.version <= version)),
+            _ => drop(namespace.canaries.remove(&(source, name.into()))),
+        }
+        namespace.notes.remove(&(source, name.into()));
+        if namespace.is_empty() {
+            self.namespaces.remove(key);
+        }
+        Some(Touched::Namespace(key.into()))
+    }
+
+    /// Swaps in a whole list, taken at `version`: what it lacks was deleted while we weren't looking.
+    pub fn replace(&mut self, source: Source, items: Vec<Item>, version: u64, now: i64) -> BTreeSet<Touched> {
+        let listed: HashSet<(&str, &str)> =
+            items.iter().map(|item| (item.namespace.as_str(), item.name.as_str())).collect();
+        let namespaced = self
+            .namespaces
+            .iter()
+            .flat_map(|(key, namespace)| namespace.names(source, key).into_iter().map(|name| (key.clone(), name)));
+        let cluster = self
+            .cluster_policies
+            .keys()
+            .filter(|_| source == Source::ClusterPolicy)
+            .map(|name| (Str::default(), name.clone()));
+        let gone: Vec<_> =
+            namespaced.chain(cluster).filter(|(key, name)| !listed.contains(&(key.as_str(), name.as_str()))).collect();
+        drop(listed);
+        let mut touched: BTreeSet<_> =
+            gone.iter().filter_map(|(key, name)| self.remove(source, key, name, version)).collect();
+        touched.extend(items.into_iter().filter_map(|item| self.apply(source, item, now)));
+        touched
+    }
+}
+
+/// Sets or removes an entry. True if that changed the map.
+fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> bool {
+    let changed = map.get(&key) != value.as_ref();
+    match value {
+        Some(value) if changed => map.insert(key, value),
+        Some(_) => None,
+        None => map.remove(&key),
+    };
+    changed
+}
+
+fn put_policy(policies: &mut BTreeMap<Str, Arc<Policy>>, name: Str, policy: Arc<Policy>) -> bool {
+    policies.get(&name).is_none_or(|last| last.version <= policy.version) && put(policies, name, Some(policy))
+}

@@ -1,0 +1,168 @@
+//! The parts of Kubernetes objects that we read. One lenient shape serves every kind of workload
+//! and every API version that it ever had.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::links::Str;
+
+#[derive(Deserialize, Default)]
+#[serde(default, bound = "S: Default + Deserialize<'de>, T: Default + Deserialize<'de>")]
+pub struct Object<S, T = serde::de::IgnoredAny> {
+    pub metadata: Meta,
+    pub spec: S,
+    pub status: T,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Meta {
+    pub name: Str,
+    pub generate_name: Str,
+    pub namespace: Str,
+    pub uid: Str,
+    pub resource_version: Str,
+    pub generation: i64,
+    pub deletion_timestamp: Option<Str>,
+    pub labels: BTreeMap<Str, Str>,
+    pub annotations: BTreeMap<Str, String>,
+    pub owner_references: Vec<Owner>,
+    pub managed_fields: Vec<Manager>,
+}
+
+impl Meta {
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// The API server's counter, which orders two views of one object. Zero in a manifest.
+    pub fn version(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+
+    /// An object that is yet to be created may have only the start of a name.
+    pub fn any_name(&self) -> &Str {
+        if self.name.is_empty() { &self.generate_name } else { &self.name }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Owner {
+    pub api_version: Str,
+    pub kind: Str,
+    pub name: Str,
+    pub uid: Str,
+    pub controller: bool,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Manager {
+    pub manager: Str,
+    pub operation: Str,
+    /// Left as text: it is most of an object, and we ask it one question.
+    pub fields_v1: Option<Box<RawValue>>,
+}
+
+impl Manager {
+    pub fn owns_links(&self) -> bool {
+        self.fields_v1.as_ref().is_some_and(|fields| fields.get().contains("\"f:enableServiceLinks\""))
+    }
+}
+
+pub type WorkloadObject = Object<WorkloadSpec, WorkloadStatus>;
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkloadSpec {
+    pub replicas: Option<i32>,
+    pub paused: bool,
+    pub ordinals: k8s_openapi::api::apps::v1::StatefulSetOrdinals,
+    pub selector: LabelSelector,
+    pub template: PodTemplateSpec,
+    #[serde(alias = "updateStrategy")]
+    pub strategy: Strategy,
+    pub job_template: Option<Box<JobTemplate>>,
+    pub volume_claim_templates: Vec<PersistentVolumeClaim>,
+    pub revision_history_limit: Option<i32>,
+    pub schedule: Str,
+    pub completion_mode: Str,
+    pub completions: i32,
+    pub parallelism: i32,
+}
+
+impl WorkloadSpec {
+    /// The spec that holds the pod template: this one, or a CronJob's Job's.
+    pub fn innermost(&self) -> &Self {
+        self.job_template.as_ref().map_or(self, |job| &job.spec)
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct JobTemplate {
+    pub spec: WorkloadSpec,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Strategy {
+    pub r#type: Str,
+    pub rolling_update: RollingUpdate,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RollingUpdate {
+    pub max_unavailable: Option<IntOrString>,
+    pub max_surge: Option<IntOrString>,
+    pub partition: i32,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkloadStatus {
+    pub observed_generation: i64,
+    #[serde(alias = "currentNumberScheduled")]
+    pub replicas: i32,
+    #[serde(alias = "updatedNumberScheduled")]
+    pub updated_replicas: i32,
+    #[serde(alias = "numberAvailable")]
+    pub available_replicas: i32,
+    pub desired_number_scheduled: Option<i32>,
+    pub conditions: Vec<StatusCondition>,
+    pub last_schedule_time: Option<Time>,
+    pub last_successful_time: Option<Time>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct StatusCondition {
+    pub reason: Option<Str>,
+}
+
+/// Identifies a template, apart from our field, a revision's hash label and `kubectl rollout restart`.
+pub fn fingerprint(template: &PodTemplateSpec) -> u64 {
+    type Pairs<'a> = Vec<(&'a String, &'a String)>;
+    fn without<'a>(map: Option<&'a BTreeMap<String, String>>, key: &str) -> Pairs<'a> {
+        map.into_iter().flatten().filter(|(name, _)| *name != key).collect()
+    }
+    let meta = template.metadata.as_ref();
+    let labels = without(meta.and_then(|meta| meta.labels.as_ref()), "pod-template-hash");
+    let annotations = without(meta.and_then(|meta| meta.annotations.as_ref()), "kubectl.kubernetes.io/restartedAt");
+    let mut spec = template.spec.as_ref().map(std::borrow::Cow::Borrowed);
+    if let Some(spec) = spec.as_mut().filter(|spec| spec.enable_service_links.is_some()) {
+        spec.to_mut().enable_service_links = None;
+    }
+    crate::api::digest(&(labels, annotations, spec))
+}

@@ -1,0 +1,129 @@
+//! Records of our own resources. One that can't be read is kept with its error, so that it
+//! fails alone and is never mistaken for one that is absent.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::object::{Meta, Object};
+use crate::api::digest;
+use crate::api::finding::Finding;
+use crate::api::ledger::{self, Entries, Ledger};
+use crate::api::policy::{ClusterPolicySpec, Kind, Mode, PolicySpec, Selector};
+use crate::api::report::{Level, Limits, NamespaceReport};
+use crate::links::Str;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub name: Str,
+    pub uid: Str,
+    pub version: u64,
+    pub generation: i64,
+    /// `Some` for a ClusterServiceLinkPolicy.
+    pub namespaces: Option<Selector>,
+    pub spec: PolicySpec,
+    /// Why it can't be followed. It still governs, so that no other policy steps in by accident.
+    pub invalid: Option<String>,
+    pub status: Value,
+}
+
+pub type PolicyObject = Object<Value, Value>;
+
+impl Policy {
+    pub fn new(object: &PolicyObject, is_cluster: bool, validate: impl Fn(&PolicySpec) -> Result<(), String>) -> Self {
+        let read = if is_cluster {
+            parse::<ClusterPolicySpec>(&object.spec).map(|spec| (Some(spec.namespace_selector), spec.policy))
+        } else {
+            parse(&object.spec).map(|spec| (None, spec))
+        };
+        let invalid =
+            read.as_ref().map_err(|error| format!("spec: {error}")).and_then(|(_, spec)| validate(spec)).err();
+        let (namespaces, spec) = read.unwrap_or_else(|_| {
+            let namespaces = is_cluster.then(|| parse(&object.spec["namespaceSelector"]).unwrap_or_default());
+            (namespaces, PolicySpec { kinds: Kind::ALL.into(), priority: i32::MAX, ..PolicySpec::new(Mode::Audit) })
+        });
+        let meta = &object.metadata;
+        Self {
+            version: meta.version(),
+            name: meta.name.clone(),
+            uid: meta.uid.clone(),
+            generation: meta.generation,
+            namespaces,
+            spec,
+            invalid,
+            status: object.status.clone(),
+        }
+    }
+
+    /// What `scan` goes by where there is no policy.
+    pub fn audit_everything() -> Self {
+        let spec = PolicySpec { kinds: Kind::ALL.into(), ..PolicySpec::new(Mode::Audit) };
+        Self {
+            name: Str::default(),
+            uid: Str::default(),
+            version: 0,
+            generation: 0,
+            namespaces: None,
+            spec,
+            invalid: None,
+            status: Value::Null,
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        if self.namespaces.is_some() { "ClusterServiceLinkPolicy" } else { "ServiceLinkPolicy" }
+    }
+}
+
+fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct ReportObject {
+    pub metadata: Meta,
+    status: Option<Box<RawValue>>,
+    ledger: Option<Box<RawValue>>,
+}
+
+/// A ServiceLinkReport as it is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub version: u64,
+    pub ledger: Result<Arc<Entries>, String>,
+    /// The last level, and the thresholds that it was judged by.
+    pub level: Option<(Level, Limits)>,
+    pub status_digest: u64,
+    /// The identities of the findings that it lists.
+    pub findings: Box<[u64]>,
+}
+
+impl Report {
+    pub fn new(object: &ReportObject) -> Self {
+        let status = object.status.as_ref().and_then(|raw| serde_json::from_str::<NamespaceReport>(raw.get()).ok());
+        Self {
+            version: object.metadata.version(),
+            ledger: object.ledger.as_ref().map_or(Ok(Entries::new()), |raw| entries(raw)).map(Arc::new),
+            level: status.as_ref().map(|status| (status.level, status.thresholds)),
+            status_digest: status.as_ref().map_or(0, digest),
+            findings: status.iter().flat_map(|status| &status.findings).map(Finding::identity).collect(),
+        }
+    }
+}
+
+fn entries(raw: &RawValue) -> Result<Entries, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: i32,
+    }
+    match serde_json::from_str::<Versioned>(raw.get()).map_err(|error| error.to_string())?.version {
+        ledger::VERSION => {
+            serde_json::from_str::<Ledger>(raw.get()).map(|ledger| ledger.entries).map_err(|error| error.to_string())
+        }
+        other => Err(format!("it has version {other}, and this release reads version {}", ledger::VERSION)),
+    }
+}

@@ -1,0 +1,139 @@
+//! How a workload replaces its pods, and how far it has got, in the same terms for every kind.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::object::WorkloadObject;
+use crate::api::policy::Kind;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RolloutStatus {
+    pub wanted: i32,
+    /// How many pods a change of template replaces: none under `OnDelete`, or below a partition.
+    pub restarts: i32,
+    /// The lowest ordinal of a StatefulSet that a rollout reaches.
+    pub first_ordinal: i64,
+    pub on_delete: bool,
+    pub total: i32,
+    pub updated: i32,
+    pub available: i32,
+    /// The workload's controller has seen the latest spec.
+    pub observed: bool,
+    pub past_deadline: bool,
+    /// Why a rollout would leave no pod serving.
+    pub downtime: Option<&'static str>,
+    /// When a CronJob's latest run was scheduled, if that run succeeded.
+    pub last_good_run: Option<i64>,
+    /// Since when we have seen pods wanted and none available.
+    pub down_since: Option<i64>,
+    /// When we last saw the spec change or the rollout advance.
+    pub moved_at: i64,
+}
+
+impl RolloutStatus {
+    pub fn new(kind: Kind, object: &WorkloadObject) -> Self {
+        let (spec, status) = (&object.spec, &object.status);
+        let rolling = &spec.strategy.rolling_update;
+        let wanted = match kind {
+            Kind::Deployment | Kind::StatefulSet => spec.replicas.unwrap_or(1).max(0),
+            // A manifest doesn't say how many nodes there are: assume several.
+            Kind::DaemonSet => status.desired_number_scheduled.unwrap_or(2).max(0),
+            Kind::CronJob | Kind::Job | Kind::Pod => 0,
+        };
+        let on_delete = spec.strategy.r#type == "OnDelete";
+        let partition = rolling.partition.clamp(0, wanted);
+        let restarts = if on_delete { 0 } else { wanted - partition };
+        let (default, round_up) = match kind {
+            Kind::Deployment => (IntOrString::String("25%".into()), false),
+            _ => (IntOrString::Int(1), true),
+        };
+        let unavailable = scaled(rolling.max_unavailable.as_ref().unwrap_or(&default), wanted, round_up);
+        let no_surge = rolling.max_surge.as_ref().is_some_and(|surge| scaled(surge, wanted, true) == 0);
+        // A Deployment whose two limits both round to zero may take one pod down.
+        let unavailable = unavailable.max(i64::from(kind == Kind::Deployment && no_surge));
+        let downtime = match kind {
+            _ if restarts == 0 || partition > 0 => None,
+            _ if spec.strategy.r#type == "Recreate" => Some("its strategy is Recreate"),
+            Kind::StatefulSet if wanted == 1 => Some("it is a StatefulSet with one replica"),
+            _ if unavailable >= i64::from(wanted) => Some("its maxUnavailable covers every pod"),
+            _ => None,
+        };
+        let runs = status.last_schedule_time.as_ref().zip(status.last_successful_time.as_ref());
+        Self {
+            wanted,
+            restarts,
+            first_ordinal: i64::from(spec.ordinals.start.unwrap_or(0)) + i64::from(partition),
+            on_delete,
+            total: status.replicas,
+            updated: status.updated_replicas,
+            available: status.available_replicas,
+            observed: kind == Kind::CronJob || status.observed_generation >= object.metadata.generation,
+            past_deadline: status.conditions.iter().any(|c| c.reason.as_deref() == Some("ProgressDeadlineExceeded")),
+            downtime,
+            last_good_run: runs
+                .filter(|(started, ended)| ended.0 >= started.0)
+                .map(|(started, _)| started.0.as_second()),
+            down_since: None,
+            moved_at: 0,
+        }
+    }
+
+    /// Starts the clocks, or carries them over from the last view of the same workload.
+    pub fn follow(&mut self, last: Option<&Self>, spec_changed: bool, now: i64) {
+        let is_down = self.wanted > 0 && self.available == 0;
+        self.down_since = is_down.then(|| last.and_then(|last| last.down_since).unwrap_or(now));
+        // Pods that flap between ready and not are no progress, so `available` is left out.
+        let same =
+            |last: &&Self| !spec_changed && last.updated == self.updated && last.is_rolling() == self.is_rolling();
+        self.moved_at = last.filter(same).map_or(now, |last| last.moved_at);
+    }
+
+    pub fn is_rolling(&self) -> bool {
+        let old_pods_remain = self.restarts == self.wanted && self.total > self.updated;
+        !self.observed
+            || (self.restarts > 0 && (self.updated < self.restarts || old_pods_remain || self.available < self.wanted))
+    }
+}
+
+fn scaled(value: &IntOrString, of: i32, round_up: bool) -> i64 {
+    match value {
+        IntOrString::Int(count) => i64::from(*count),
+        IntOrString::String(text) => {
+            let percent = text.trim_end_matches('%').parse::<i32>().unwrap_or(0);
+            (i64::from(percent) * i64::from(of) + if round_up { 99 } else { 0 }) / 100
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn downtime_is_a_rollout_that_leaves_no_pod_serving() {
+        let rolling = |update| json!({"rollingUpdate": update});
+        for (kind, replicas, strategy, downtime, restarts) in [
+            (Kind::Deployment, 1, json!({}), false, 1),
+            (Kind::Deployment, 3, json!({"type": "Recreate"}), true, 3),
+            (Kind::Deployment, 0, json!({"type": "Recreate"}), false, 0),
+            (Kind::Deployment, 1, rolling(json!({"maxUnavailable": 1})), true, 1),
+            (Kind::Deployment, 1, rolling(json!({"maxSurge": 0})), true, 1),
+            (Kind::Deployment, 2, rolling(json!({"maxUnavailable": "99%"})), false, 2),
+            (Kind::Deployment, 2, rolling(json!({"maxUnavailable": "100%"})), true, 2),
+            (Kind::StatefulSet, 1, json!({}), true, 1),
+            (Kind::StatefulSet, 1, json!({"type": "OnDelete"}), false, 0),
+            (Kind::StatefulSet, 3, rolling(json!({"partition": 2})), false, 1),
+            (Kind::DaemonSet, 1, json!({}), true, 1),
+            (Kind::DaemonSet, 1, rolling(json!({"maxUnavailable": 0, "maxSurge": 1})), false, 1),
+        ] {
+            let object = json!({"spec": {"replicas": replicas, "strategy": strategy}, "status": {"desiredNumberScheduled": replicas}});
+            let status = RolloutStatus::new(kind, &serde_json::from_value(object).unwrap());
+            assert_eq!(
+                (status.downtime.is_some(), status.restarts),
+                (downtime, restarts),
+                "{kind} {replicas} {strategy}"
+            );
+        }
+    }
+}

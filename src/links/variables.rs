@@ -1,0 +1,216 @@
+//! The variables that one Service gives.
+
+use compact_str::{ToCompactString, format_compact};
+use k8s_openapi::api::core::v1::ServiceSpec;
+
+use super::Str;
+
+/// Stands for the address of a Service that has none yet. It is as long as the longest IPv4
+/// address, so sizes computed with it are an upper bound on IPv4.
+pub const UNKNOWN_IP: &str = "<unassigned-ip>";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variable {
+    pub name: Str,
+    pub value: Str,
+}
+
+impl Variable {
+    /// In `execve`: the `=`, the NUL and an 8-byte pointer come on top.
+    pub fn cost(&self) -> i64 {
+        (self.name.len() + self.value.len() + 10) as i64
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Port {
+    name: Str,
+    number: i32,
+    protocol: &'static str,
+}
+
+/// A Service that gives links.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Linked {
+    ip: Str,
+    ports: Box<[Port]>,
+}
+
+impl Linked {
+    /// `None` for a headless or ExternalName Service, which gives nothing.
+    pub fn new(spec: &ServiceSpec) -> Option<Self> {
+        let first_ip = spec.cluster_ips.as_deref().and_then(<[String]>::first);
+        let ip = spec.cluster_ip.as_ref().filter(|ip| !ip.is_empty()).or(first_ip).map_or(UNKNOWN_IP, String::as_str);
+        let ports = spec.ports.iter().flatten().map(|port| Port {
+            name: port.name.as_deref().map(shout).unwrap_or_default(),
+            number: port.port,
+            protocol: match port.protocol.as_deref() {
+                Some("UDP") => "UDP",
+                Some("SCTP") => "SCTP",
+                _ => "TCP",
+            },
+        });
+        let linked = Self { ip: ip.into(), ports: ports.collect() };
+        (ip != "None" && spec.type_.as_deref() != Some("ExternalName") && !linked.ports.is_empty()).then_some(linked)
+    }
+
+    /// What `default/kubernetes` looks like nearly everywhere, for when it can't be read.
+    pub fn usual_api_server() -> Self {
+        Self { ip: UNKNOWN_IP.into(), ports: [Port { name: "HTTPS".into(), number: 443, protocol: "TCP" }].into() }
+    }
+
+    /// The same Service, reached by a DNS name.
+    pub fn at(&self, host: &str) -> Self {
+        Self { ip: host.into(), ports: self.ports.clone() }
+    }
+
+    pub fn has_ip(&self) -> bool {
+        self.ip != UNKNOWN_IP
+    }
+
+    pub fn count(&self) -> usize {
+        3 + self.ports.iter().map(|port| 4 + usize::from(!port.name.is_empty())).sum::<usize>()
+    }
+
+    /// In the order that the kubelet generates them.
+    pub fn variables<'a>(&'a self, service: &str) -> impl Iterator<Item = Variable> + use<'a> {
+        let prefix = shout(service);
+        self.by_suffix().map(move |(suffix, value)| Variable { name: format_compact!("{prefix}{suffix}"), value })
+    }
+
+    fn by_suffix(&self) -> impl Iterator<Item = (Str, Str)> {
+        let first = self.ports.first().into_iter();
+        let head = first.clone().flat_map(|port| {
+            [("_SERVICE_HOST".into(), self.ip.clone()), ("_SERVICE_PORT".into(), port.number.to_compact_string())]
+        });
+        let named = self.ports.iter().filter(|port| !port.name.is_empty());
+        head.chain(named.map(|port| (format_compact!("_SERVICE_PORT_{}", port.name), port.number.to_compact_string())))
+            .chain(first.map(|port| ("_PORT".into(), self.url(port))))
+            .chain(self.ports.iter().flat_map(|port| self.docker_style(port)))
+    }
+
+    fn docker_style(&self, port: &Port) -> [(Str, Str); 4] {
+        let stem = format_compact!("_PORT_{}_{}", port.number, port.protocol);
+        [
+            (stem.clone(), self.url(port)),
+            (format_compact!("{stem}_PROTO"), Str::from(port.protocol).to_ascii_lowercase()),
+            (format_compact!("{stem}_PORT"), port.number.to_compact_string()),
+            (format_compact!("{stem}_ADDR"), self.ip.clone()),
+        ]
+    }
+
+    /// The value of the variable that ends in `suffix`, without generating the others:
+    /// one Service can have thousands of ports.
+    pub fn value(&self, suffix: &str) -> Option<Str> {
+        let first = self.ports.first()?;
+        match suffix {
+            "_SERVICE_HOST" => return Some(self.ip.clone()),
+            "_SERVICE_PORT" => return Some(first.number.to_compact_string()),
+            "_PORT" => return Some(self.url(first)),
+            _ => {}
+        }
+        if let Some(name) = suffix.strip_prefix("_SERVICE_PORT_") {
+            let port = self.ports.iter().find(|port| !name.is_empty() && port.name == name)?;
+            return Some(port.number.to_compact_string());
+        }
+        let number: i32 = suffix.strip_prefix("_PORT_")?.split('_').next()?.parse().ok()?;
+        let ports = self.ports.iter().filter(|port| port.number == number);
+        ports.flat_map(|port| self.docker_style(port)).find(|(name, _)| name == suffix).map(|(_, value)| value)
+    }
+
+    fn url(&self, port: &Port) -> Str {
+        let (open, close) = if self.ip.contains(':') { ("[", "]") } else { ("", "") };
+        let scheme = Str::from(port.protocol).to_ascii_lowercase();
+        format_compact!("{scheme}://{open}{}{close}:{}", self.ip, port.number)
+    }
+}
+
+/// A Service's or port's name as it appears in a variable.
+pub fn shout(name: &str) -> Str {
+    name.chars().map(|c| if c == '-' { '_' } else { c.to_ascii_uppercase() }).collect()
+}
+
+/// Each way to read `variable` as a Service's name followed by a link's suffix.
+pub fn splits(variable: &str) -> impl Iterator<Item = (Str, &str)> {
+    // A Service's name has at most 63 characters, all of them from a DNS label.
+    let name = variable.bytes().take(64).take_while(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || *b == b'_');
+    name.enumerate().filter(|&(at, byte)| at > 0 && byte == b'_' && is_suffix(&variable[at..])).map(|(at, _)| {
+        let name = variable[..at].chars().map(|c| if c == '_' { '-' } else { c.to_ascii_lowercase() });
+        (name.collect(), &variable[at..])
+    })
+}
+
+/// Whether some Service could give this variable.
+pub fn is_link_shaped(variable: &str) -> bool {
+    splits(variable).next().is_some()
+}
+
+fn is_suffix(suffix: &str) -> bool {
+    if let Some(name) = suffix.strip_prefix("_SERVICE_PORT_") {
+        return !name.is_empty() && name.len() <= 63 && !name.bytes().any(|b| b.is_ascii_lowercase());
+    }
+    if let Some((number, rest)) = suffix.strip_prefix("_PORT_").and_then(|rest| rest.split_once('_')) {
+        let tail = ["TCP", "UDP", "SCTP"].iter().find_map(|protocol| rest.strip_prefix(protocol));
+        return number.parse::<u16>().is_ok() && matches!(tail, Some("" | "_PROTO" | "_PORT" | "_ADDR"));
+    }
+    matches!(suffix, "_SERVICE_HOST" | "_SERVICE_PORT" | "_PORT")
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    pub fn linked(spec: Value) -> Option<Linked> {
+        Linked::new(&serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn brackets_ipv6_only_in_urls_and_keeps_a_leading_digit() {
+        let service =
+            linked(json!({"clusterIP": "fd00::A", "ports": [{"name": "my-dns", "port": 53, "protocol": "UDP"}]}));
+        let got: Vec<_> = service.unwrap().variables("1-ns").map(|v| format!("{}={}", v.name, v.value)).collect();
+        let expected = [
+            "1_NS_SERVICE_HOST=fd00::A",
+            "1_NS_SERVICE_PORT=53",
+            "1_NS_SERVICE_PORT_MY_DNS=53",
+            "1_NS_PORT=udp://[fd00::A]:53",
+            "1_NS_PORT_53_UDP=udp://[fd00::A]:53",
+            "1_NS_PORT_53_UDP_PROTO=udp",
+            "1_NS_PORT_53_UDP_PORT=53",
+            "1_NS_PORT_53_UDP_ADDR=fd00::A",
+        ];
+        assert_eq!(got, expected);
+        assert!(expected.iter().all(|line| is_link_shaped(line.split('=').next().unwrap())));
+    }
+
+    #[test]
+    fn only_a_service_with_an_address_gives_links() {
+        let ports = json!([{"port": 80}]);
+        assert!(linked(json!({"clusterIP": "None", "ports": ports})).is_none());
+        assert!(linked(json!({"clusterIPs": ["None"], "ports": ports})).is_none());
+        assert!(linked(json!({"type": "ExternalName", "ports": ports})).is_none());
+        assert!(!linked(json!({"ports": ports})).unwrap().has_ip());
+    }
+
+    #[test]
+    fn look_alikes_are_not_links() {
+        for name in ["PORT", "_PORT", "CART_SERVICE_ADDR", "DB_PORTAL", "DB_PORT_X_TCP", "db_PORT", "É_PORT"] {
+            assert!(!is_link_shaped(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn passes_the_cases_of_kubernetes() {
+        let Some(corpus) = crate::links::corpus("upstream/envvars-cases.json") else { return };
+        let mut got = Vec::new();
+        for service in corpus["services"].as_array().unwrap() {
+            // Upstream tests a stored Service with no address; only a manifest has one in real life.
+            let Some(linked) = linked(service.clone()).filter(Linked::has_ip) else { continue };
+            let variables = linked.variables(service["name"].as_str().unwrap());
+            got.extend(variables.map(|v| json!({"name": v.name, "value": v.value})));
+        }
+        assert_eq!(Value::from(got), corpus["expected"]);
+    }
+}

@@ -1,0 +1,26 @@
+//! servicelinks: shows what Kubernetes service links cost, and turns them off without breaking a
+//! workload. `docs/architecture.md` says what each module may import.
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod admission;
+mod api;
+mod checks;
+mod cli;
+mod cluster;
+mod controller;
+mod inventory;
+mod links;
+mod plan;
+mod telemetry;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(20_260_101);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,179 @@
+//! What admission does with one write. The cost of a decision doesn't depend on how many Services
+//! the namespace has.
+
+use super::evidence::Revision;
+use super::governance::{Governance, is_enabled};
+use super::standing::standing;
+use super::{Case, Settings, level};
+use crate::api::finding::{Finding, Rule, Severity};
+use crate::api::ledger::{Entries, Phase};
+use crate::api::policy::{Kind, Mode};
+use crate::api::report::{Level, Reason, State};
+use crate::checks::namespace::thousands;
+use crate::checks::{Scope, possible_dependency};
+use crate::inventory::workload::{Setting, Workload};
+use crate::inventory::{Inventory, Namespace};
+use crate::links::variables::Linked;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Decision {
+    Abstain,
+    /// Set the field, and our annotation.
+    TurnOff,
+    /// Take both out.
+    TakeOut,
+    /// Ask again with the workload's retained revisions.
+    NeedsRevisions,
+}
+
+/// The namespace in which a write is being made.
+pub struct Desk<'a> {
+    namespace: &'a Namespace,
+    settings: &'a Settings,
+    governance: Governance<'a>,
+    api_server: Linked,
+}
+
+impl<'a> Desk<'a> {
+    /// `None` where no policy applies.
+    pub fn new(inventory: &'a Inventory, name: &str, settings: &'a Settings) -> Option<Self> {
+        let namespace = inventory.namespaces.get(name)?;
+        let governance = Governance::new(inventory, name, namespace, settings);
+        (!governance.policies.is_empty()).then(|| Self {
+            namespace,
+            settings,
+            governance,
+            api_server: inventory.api_server(),
+        })
+    }
+
+    fn level(&self) -> Level {
+        let last = self.namespace.report.as_ref().and_then(|report| report.level);
+        level::judge(self.namespace.links.figures(&self.api_server), self.governance.limits(self.settings), last)
+    }
+
+    /// `new` has no uid when it is a whole-object replace.
+    pub fn workload(&self, new: &Workload, old: Option<&Workload>, revisions: Option<&[Revision]>) -> Decision {
+        let scope = Scope::new(self.namespace, &self.api_server);
+        let no_entries = Entries::new();
+        let Ok(ledger) = self.namespace.report.as_ref().map_or(Ok(&no_entries), |report| report.ledger.as_deref())
+        else {
+            return Decision::Abstain;
+        };
+        let mut case = Case::new(new, &scope, &self.governance, &no_entries);
+        case.entry = old.and_then(|old| ledger.get(old.uid.as_str())).cloned();
+        let turns_off = case.policy.is_some_and(|policy| policy.invalid.is_none())
+            && matches!(case.mode(), Some(Mode::NextRollout | Mode::Enforce));
+        if !turns_off || new.ignored || (old.is_some() && !Kind::MUTABLE.contains(&new.kind)) {
+            return Decision::Abstain;
+        }
+        let is_release = old.is_none_or(|old| old.template != new.template);
+        // The newest revision of this template, or for an undo, which names its field, any that agrees with it.
+        let is_rollback = |is_undo: bool| {
+            let same = revisions.unwrap_or_default().iter().filter(|revision| revision.template == new.template);
+            if is_undo {
+                same.clone().any(|revision| !revision.is_off)
+            } else {
+                same.max_by_key(|revision| revision.number).is_some_and(|r| !r.is_off)
+            }
+        };
+        let needs_revisions = is_release && old.is_some() && revisions.is_none() && new.kind != Kind::CronJob;
+
+        if old.is_some_and(|old| old.setting == Setting::Ours) {
+            let is_replace = new.setting == Setting::Unset && new.uid.is_empty();
+            if new.setting != Setting::Ours && !is_replace {
+                return Decision::Abstain;
+            }
+            let needs_links = is_release && case.is_dependent();
+            let keep = if is_replace { Decision::TurnOff } else { Decision::Abstain };
+            return match is_replace {
+                _ if !is_release || self.level() == Level::OverLimit => keep,
+                _ if needs_revisions && !needs_links => Decision::NeedsRevisions,
+                _ if !needs_links && !is_rollback(false) => keep,
+                true => Decision::Abstain,
+                false => Decision::TakeOut,
+            };
+        }
+
+        // Downtime is no concern here: the restart is the owner's own.
+        let is_wanted =
+            matches!(standing(&case, Level::Ok), (State::Pending, _) | (_, Some(Reason::Downtime))) && case.may_start();
+        // An owner who drops a field of their own, or ours, has said what they want.
+        let was_unset = old.is_none_or(|old| {
+            old.setting == Setting::Unset && (old.mark.is_none() || case.phase() == Some(Phase::Idle))
+        });
+        if !is_release || !is_wanted || !was_unset || new.setting != Setting::Unset || possible_dependency(&scope, new)
+        {
+            return Decision::Abstain;
+        }
+        if needs_revisions {
+            return Decision::NeedsRevisions;
+        }
+        let is_vetoed = case.entry.is_none() && revisions.unwrap_or_default().iter().any(|revision| revision.marked);
+        if is_vetoed || is_rollback(true) { Decision::Abstain } else { Decision::TurnOff }
+    }
+
+    /// A Pod that is being created, with the `true` that defaulting gave it already read as unset.
+    /// `parent` is the watched workload that it comes from, if it does.
+    pub fn pod(&self, pod: &Workload, parent: Option<(Kind, &str)>) -> Decision {
+        let scope = Scope::new(self.namespace, &self.api_server);
+        if let Some((kind, name)) = parent {
+            // The template is where these are set, unless a controller keeps us from it.
+            let parent = self
+                .namespace
+                .workload(kind, name)
+                .map(|parent| Case::new(parent, &scope, &self.governance, &Entries::new()));
+            if !parent.is_some_and(|parent| {
+                parent.owner.is_some() && parent.workload.setting == Setting::Unset && !parent.workload.ignored
+            }) {
+                return Decision::Abstain;
+            }
+        }
+        self.workload(&Workload { owner: None, ..pod.clone() }, None, None)
+    }
+
+    /// A workload's own findings, less those that the API server gives itself.
+    pub fn workload_warnings(&self, workload: &Workload) -> Vec<Finding> {
+        let scope = Scope::new(self.namespace, &self.api_server);
+        let mut findings =
+            Case::new(workload, &scope, &self.governance, &Entries::new()).findings(&self.governance, self.settings);
+        findings.retain(|finding| {
+            !crate::checks::api_server_says(finding)
+                && (finding.severity > Severity::Note || finding.rule == Rule::LinkDependency)
+        });
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        findings
+    }
+
+    /// What a Service would do to its namespace, as warnings.
+    pub fn service_warnings(&self, name: &str, new: &Linked) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let is_on = |rule| is_enabled(rule, self.governance.first(), self.settings);
+        if self.namespace.links.get(name).is_none() && is_on(Rule::LinkCollision) {
+            let at_risk = crate::checks::at_risk(self.namespace, &self.api_server, name, new);
+            if !at_risk.is_empty() {
+                let more = if at_risk.len() > 3 { " and more" } else { "" };
+                let names: Vec<_> = at_risk
+                    .iter()
+                    .take(3)
+                    .map(|workload| format!("{}/{}", workload.kind.lowercase(), workload.name))
+                    .collect();
+                let variable = crate::links::variables::shout(name);
+                warnings.push(format!(
+                    "metadata.name: sets {variable}_PORT to a URL, which at their next restart may break {}{more}",
+                    names.join(", ")
+                ));
+            }
+        }
+        let limits = self.governance.limits(self.settings);
+        let figures = self.namespace.links.figures_with(&self.api_server, name, new);
+        let level = level::judge(figures, limits, None);
+        if level > level::judge(self.namespace.links.figures(&self.api_server), limits, None)
+            && is_on(Rule::EnvironmentSize)
+        {
+            let (variables, bytes) = (thousands(figures.variables), thousands(figures.bytes));
+            warnings.push(format!("spec.ports: takes the namespace to level {level}: {variables} link variables ({bytes} bytes) in each container with links on"));
+        }
+        warnings
+    }
+}

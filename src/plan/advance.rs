@@ -1,0 +1,354 @@
+//! Brings one workload's ledger entry up to date with what has happened to the workload.
+//!
+//! Every transition follows from what can be seen now, never from the reply to a request, so a
+//! crash or a lost reply changes nothing.
+
+use super::verdict::{self, Verdict};
+use super::{Action, Case, Effects, Pass, Target, messages};
+use crate::api::ledger::{Entry, Phase, Run};
+use crate::api::policy::{Kind, Mode, Rollout};
+use crate::api::report::{Level, Reason};
+use crate::inventory::workload::Setting;
+
+pub(super) fn advance(case: &mut Case, pass: &Pass, effects: &mut Effects) {
+    let workload = case.workload;
+    let entry = case.entry.take();
+    // A view older than the entry shows the workload as it was before we acted.
+    if entry.as_ref().is_some_and(|entry| workload.generation < entry.generation) {
+        case.entry = entry;
+        return;
+    }
+    let mut step = Step { case, pass, effects, intent: None };
+    let entry = match entry {
+        None => step.unrecorded(None),
+        Some(entry) => match entry.phase.turns_off() {
+            Some(off) if entry.is_intent() => step.intent(entry, off),
+            Some(off) => step.open(entry, off),
+            None => step.closed(entry),
+        },
+    };
+    (case.intent, case.entry) = (step.intent, entry);
+    // Sent before the controller has seen the first patch, the second can make it lose its progress deadline.
+    if let Some(claim) = workload.claim.filter(|_| workload.status.observed && pass.may_send(workload, effects)) {
+        effects.actions.push(Action::Disown(Target::of(workload), claim));
+    }
+}
+
+impl Pass<'_> {
+    /// False while we only describe, or back off after a refusal.
+    pub(super) fn may_send(&self, workload: &crate::inventory::workload::Workload, effects: &mut Effects) -> bool {
+        let Some(live) = self.input.live else { return false };
+        let retry_at =
+            live.refusals.get(&workload.uid).map(|refusal| refusal.retry_at).filter(|at| *at > self.input.now);
+        retry_at.inspect(|at| effects.wake(*at)).is_none()
+    }
+}
+
+/// The entry that is left when an intent comes to nothing.
+fn withdrawn(intent: &Entry) -> Entry {
+    let phase = if intent.phase == Phase::Disabling { Phase::Idle } else { Phase::Changed };
+    Entry { phase, run: None, detail: None, ..intent.clone() }
+}
+
+impl Case<'_> {
+    /// An entry for the workload as it is now.
+    pub(super) fn record(&self, phase: Phase, last: Option<&Entry>) -> Entry {
+        let retries = last.map_or(0, |last| last.retries);
+        Entry {
+            phase,
+            generation: self.workload.generation,
+            template: self.workload.template,
+            retries,
+            reason: None,
+            detail: None,
+            run: None,
+        }
+    }
+
+    /// A hold that no retry annotation already on the workload lifts, so that one left in Git can't loop.
+    pub(super) fn hold(&self, phase: Phase, last: Option<&Entry>) -> Entry {
+        let used = self
+            .workload
+            .retry
+            .as_ref()
+            .and_then(|value| value.parse::<u32>().ok())
+            .map_or(0, |value| value.saturating_sub(1));
+        let entry = self.record(phase, last);
+        Entry { retries: entry.retries.max(used), ..entry }
+    }
+
+    pub(super) fn run(&self) -> Run {
+        let default = Rollout::default();
+        let rollout = self.spec().map_or(&default, |spec| &spec.rollout);
+        Run {
+            slot: self.workload.status.restarts > 0,
+            soak: rollout.soak_seconds,
+            deadline: rollout.progress_deadline_seconds,
+            ..Run::default()
+        }
+    }
+}
+
+struct Step<'s, 'a> {
+    case: &'s Case<'a>,
+    pass: &'s Pass<'s>,
+    effects: &'s mut Effects,
+    intent: Option<Entry>,
+}
+
+impl Step<'_, '_> {
+    fn running(&self, phase: Phase, last: Option<&Entry>) -> Entry {
+        let now = self.pass.input.now;
+        let run = Run { patched: true, since: now, progress_at: now, ..self.case.run() };
+        Entry { run: Some(Box::new(run)), ..self.case.record(phase, last) }
+    }
+
+    fn changed(&self, reason: Reason, last: &Entry) -> Entry {
+        Entry { reason: Some(reason), ..self.case.record(Phase::Changed, Some(last)) }
+    }
+
+    fn removed(&mut self, last: Option<&Entry>) -> Entry {
+        let entry = self.case.hold(Phase::Removed, last);
+        self.effects.notices.push(messages::removed(self.case, self.pass, &entry, last));
+        entry
+    }
+
+    /// No change of ours is on record.
+    fn unrecorded(&mut self, idle: Option<Entry>) -> Option<Entry> {
+        let workload = self.case.workload;
+        match workload.setting {
+            _ if !Kind::MUTABLE.contains(&workload.kind) => None,
+            // Only a patch of ours leaves a claim, so the rollout is ours though its intent is lost.
+            Setting::Ours if workload.claim.is_some() => Some(self.running(Phase::Disabling, idle.as_ref())),
+            Setting::Ours => Some(self.running(Phase::Released, idle.as_ref())),
+            Setting::Unset if workload.mark.is_some() && idle.is_none() => Some(self.removed(None)),
+            _ => idle,
+        }
+    }
+
+    fn intent(&mut self, mut entry: Entry, off: bool) -> Option<Entry> {
+        let (workload, now) = (self.case.workload, self.pass.input.now);
+        let (from, to) = if off { (Setting::Unset, Setting::Ours) } else { (Setting::Ours, Setting::Unset) };
+        if workload.setting == to {
+            if entry.phase.is_undo() {
+                entry.retries = self.case.hold(entry.phase, Some(&entry)).retries;
+            }
+            self.effects.notices.push(messages::landed(self.case, self.pass, &entry));
+            let run = entry.run.get_or_insert_default();
+            (run.patched, run.since, run.progress_at) = (true, now, now);
+            return self.open(entry, off);
+        }
+        if workload.setting != from {
+            return None;
+        }
+        let Some(live) = self.pass.input.live else { return Some(entry) };
+        if entry.phase.is_undo() {
+            return Some(match (workload.template == entry.template, off) {
+                (false, false) => self.running(Phase::Released, Some(&entry)),
+                (false, true) => self.case.record(Phase::Idle, Some(&entry)),
+                (true, false) if self.pass.level == Level::OverLimit => {
+                    Entry { detail: entry.detail.clone(), ..self.changed(Reason::StillDown, &entry) }
+                }
+                (true, _) => self.send(entry),
+            });
+        }
+        if off && workload.generation != entry.generation {
+            // Either our patch never landed, or it did and the owner has since taken it out.
+            match &live.evidence.history {
+                Some(history) if workload.mark.is_none() && !history.contains(&workload.uid) => {}
+                Some(_) => return Some(self.removed(Some(&entry))),
+                None => {
+                    self.effects.wants_history = true;
+                    return Some(entry);
+                }
+            }
+        }
+        let left = withdrawn(&entry);
+        self.intent = Some(entry);
+        Some(left)
+    }
+
+    fn send(&mut self, entry: Entry) -> Entry {
+        if self.pass.may_send(self.case.workload, self.effects) {
+            self.effects.actions.push(Action::Patch(Target::of(self.case.workload), entry.phase));
+        }
+        entry
+    }
+
+    /// Our patch has landed.
+    fn open(&mut self, mut entry: Entry, off: bool) -> Option<Entry> {
+        let workload = self.case.workload;
+        let is_disturbed =
+            workload.setting != if off { Setting::Ours } else { Setting::Unset } || workload.template != entry.template;
+        if is_disturbed {
+            // The owner has stepped in, so there is no verdict to give.
+            let closed = if entry.phase == Phase::Disabling {
+                self.running(Phase::Released, Some(&entry))
+            } else {
+                self.close(&entry)
+            };
+            return self.closed(Entry { template: entry.template, ..closed });
+        }
+        let is_healing = entry.run.as_ref().is_some_and(|run| run.healing);
+        let soaks = matches!(entry.phase, Phase::Disabling | Phase::Restoring);
+        let verdict = if workload.status.restarts == 0 {
+            Verdict::Passed
+        } else {
+            self.judge(&mut entry, soaks, is_healing && !soaks)
+        };
+        Some(match verdict {
+            Verdict::Failed(reason, detail) if soaks => {
+                let reason = if is_healing { Reason::StillDown } else { reason };
+                self.fail(&entry, reason, detail, off)
+            }
+            Verdict::Wait => entry,
+            // The change is done only once the owner can take the field without a conflict.
+            _ if workload.claim.is_some() => entry,
+            _ => self.close(&entry),
+        })
+    }
+
+    fn fail(&mut self, entry: &Entry, reason: Reason, detail: String, off: bool) -> Entry {
+        let detail = Some(detail.into());
+        if off && self.pass.level == Level::OverLimit {
+            let kept = Entry { detail, ..self.changed(Reason::StillDown, entry) };
+            self.effects.notices.push(messages::failed_in_place(self.case, self.pass, &kept));
+            return kept;
+        }
+        let run = entry.run.as_ref().map(|run| Run {
+            slot: run.slot,
+            healing: run.healing,
+            soak: run.soak,
+            deadline: run.deadline,
+            ..Run::default()
+        });
+        let phase = if off { Phase::UndoingDisable } else { Phase::UndoingRestore };
+        self.send(Entry {
+            reason: Some(reason),
+            detail,
+            run: run.map(Box::new),
+            ..self.case.record(phase, Some(entry))
+        })
+    }
+
+    /// `is_lost` is for a workload that was down before us: its old pods are not expected to be ready.
+    fn judge(&mut self, entry: &mut Entry, soaks: bool, is_lost: bool) -> Verdict {
+        let (workload, now) = (self.case.workload, self.pass.input.now);
+        let run = entry.run.get_or_insert_default();
+        if let Some(spec) = self.case.spec() {
+            (run.soak, run.deadline) = (spec.rollout.soak_seconds, spec.rollout.progress_deadline_seconds);
+        }
+        // Scaling, or resuming, gives the rollout new work and so a new deadline.
+        if workload.generation > entry.generation {
+            (entry.generation, run.progress_at) = (workload.generation, now);
+        }
+        let Some(live) = self.pass.input.live else { return Verdict::Wait };
+        let seen = live.evidence.pods.get(&workload.uid).filter(|(generation, _)| *generation == workload.generation);
+        let Some((_, pods)) = seen.filter(|_| workload.status.observed && !workload.paused) else {
+            return Verdict::Wait;
+        };
+        if entry.phase != Phase::Released {
+            let stuck = verdict::stuck(workload, run, pods)
+                .map(|pod| Action::DeletePod { name: pod.name.clone(), uid: pod.uid.clone() });
+            let before = self.effects.actions.len();
+            self.effects.actions.extend(stuck);
+            if is_lost && self.effects.actions.len() == before {
+                return Verdict::Passed;
+            }
+        }
+        verdict::judge(run, workload, pods, soaks, now, live.steady_since)
+    }
+
+    fn close(&self, entry: &Entry) -> Entry {
+        let held = |phase| Entry {
+            reason: entry.reason,
+            detail: entry.detail.clone(),
+            ..self.case.record(phase, Some(entry))
+        };
+        let status = &self.case.workload.status;
+        match entry.phase {
+            Phase::UndoingDisable => held(Phase::RolledBack),
+            Phase::UndoingRestore => held(Phase::RestoreFailed),
+            Phase::Restoring | Phase::Returning => self.case.record(Phase::Idle, Some(entry)),
+            _ if self.case.workload.kind == Kind::CronJob => self.running(Phase::Released, Some(entry)),
+            _ if status.wanted == 0 => self.changed(Reason::Unverified, entry),
+            _ if status.restarts < status.wanted && (!status.observed || status.updated < status.wanted) => {
+                self.changed(Reason::TemplateOnly, entry)
+            }
+            _ => self.changed(Reason::Verified, entry),
+        }
+    }
+
+    fn closed(&mut self, entry: Entry) -> Option<Entry> {
+        let workload = self.case.workload;
+        let is_retried = workload.retry.as_deref() == Some(&entry.retry_value());
+        let retried = |phase| Entry { retries: entry.retries.saturating_add(1), ..self.case.record(phase, None) };
+        match (entry.phase, workload.setting) {
+            (Phase::Idle, _) => self.unrecorded(Some(entry)),
+            (Phase::RolledBack | Phase::Removed, Setting::Unset) if is_retried => Some(retried(Phase::Idle)),
+            (Phase::RolledBack | Phase::Removed, Setting::Unset) => Some(entry),
+            // `kubectl rollout undo` has gone back to the revision that failed.
+            (Phase::RolledBack, Setting::Ours | Setting::Revived) => Some(entry),
+            (Phase::Removed, Setting::Ours) => self.unrecorded(Some(entry)),
+            (_, Setting::On | Setting::Theirs | Setting::Revived) => None,
+            // Admission takes our field out of a release that has come to need a link.
+            (_, Setting::Unset)
+                if self.case.is_dependent() && workload.mark.is_none() && workload.template != entry.template =>
+            {
+                Some(self.case.record(Phase::Idle, Some(&entry)))
+            }
+            (_, Setting::Unset) => Some(self.removed(Some(&entry))),
+            (Phase::RestoreFailed, _) if is_retried => {
+                Some(Entry { reason: Some(Reason::Verified), ..retried(Phase::Changed) })
+            }
+            (Phase::Released, _) => Some(self.released(entry)),
+            (Phase::Changed, _) => Some(self.unproven(entry)),
+            _ => Some(entry),
+        }
+    }
+
+    /// Watches pods that we didn't start. A failure is reported, never rolled back.
+    fn released(&mut self, mut entry: Entry) -> Entry {
+        let (workload, status) = (self.case.workload, &self.case.workload.status);
+        if workload.template != entry.template {
+            return self.running(Phase::Released, Some(&entry));
+        }
+        if status.wanted == 0 {
+            let has_run =
+                status.last_good_run.zip(entry.run.as_ref()).is_some_and(|(started, run)| started > run.since);
+            return if has_run { self.changed(Reason::Verified, &entry) } else { entry };
+        }
+        if status.restarts == 0 && status.observed && status.updated < status.wanted {
+            return self.changed(Reason::TemplateOnly, &entry);
+        }
+        match self.judge(&mut entry, true, false) {
+            Verdict::Wait => entry,
+            Verdict::Passed => self.close(&entry),
+            Verdict::Failed(_, detail) => {
+                let failed = Entry { detail: Some(detail.into()), ..self.changed(Reason::Unverified, &entry) };
+                self.effects.notices.push(messages::failed_in_place(self.case, self.pass, &failed));
+                failed
+            }
+        }
+    }
+
+    /// Takes up a change that had no verdict, once there are pods to give one.
+    fn unproven(&mut self, entry: Entry) -> Entry {
+        let (workload, status) = (self.case.workload, &self.case.workload.status);
+        let is_new_release = workload.template != entry.template;
+        let is_first_scale_up = entry.reason == Some(Reason::Unverified) && entry.detail.is_none() && status.wanted > 0;
+        let is_worth_watching = match entry.reason {
+            Some(Reason::Unverified) => is_new_release || is_first_scale_up,
+            Some(Reason::TemplateOnly) => status.observed && status.updated >= status.wanted,
+            Some(Reason::StillDown) => is_new_release || (status.available > 0 && self.pass.level < Level::OverLimit),
+            _ => false,
+        };
+        if is_first_scale_up && !is_new_release && self.case.may_start() && self.case.mode() == Some(Mode::Enforce) {
+            self.running(Phase::Disabling, Some(&entry))
+        } else if is_worth_watching {
+            self.running(Phase::Released, Some(&entry))
+        } else {
+            entry
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Which policy speaks for a workload, and for a namespace.
+
+use std::cmp::Reverse;
+
+use super::Settings;
+use crate::api::finding::Rule;
+use crate::api::policy::PolicySpec;
+use crate::api::report::Limits;
+use crate::inventory::resources::Policy;
+use crate::inventory::workload::Workload;
+use crate::inventory::{Inventory, Namespace};
+
+const SYSTEM: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+
+/// The policies that reach a namespace, in order of precedence.
+pub struct Governance<'a> {
+    pub policies: Vec<&'a Policy>,
+    /// Decides which sysctls are safe.
+    pub kubernetes_minor: Option<u32>,
+}
+
+impl<'a> Governance<'a> {
+    pub fn new(inventory: &'a Inventory, name: &str, namespace: &'a Namespace, settings: &'a Settings) -> Self {
+        let cluster = inventory.cluster_policies.values().filter(|policy| reaches(policy, name, namespace, settings));
+        let mut policies: Vec<&Policy> = namespace.policies.values().chain(cluster).map(AsRef::as_ref).collect();
+        policies.sort_by_key(|policy| (policy.namespaces.is_some(), Reverse(policy.spec.priority), &policy.name));
+        if policies.is_empty() {
+            policies.extend(settings.fallback.as_deref());
+        }
+        Self { policies, kubernetes_minor: settings.kubernetes_minor.or(inventory.kubernetes_minor) }
+    }
+
+    pub fn of(&self, workload: &Workload) -> Option<&'a Policy> {
+        let selects = |spec: &PolicySpec| {
+            spec.kinds.contains(&workload.kind) && spec.workload_selector.matches(|key| workload.labels.get(key))
+        };
+        self.policies.iter().find(|policy| selects(&policy.spec)).copied()
+    }
+
+    pub fn first(&self) -> Option<&'a PolicySpec> {
+        self.policies.first().map(|policy| &policy.spec)
+    }
+
+    pub fn limits(&self, settings: &Settings) -> Limits {
+        let variables = self.first().map(|spec| spec.thresholds.variables).unwrap_or_default();
+        Limits {
+            warning: variables.warning.into(),
+            critical: variables.critical.into(),
+            exec_limit: settings.exec_limit,
+        }
+    }
+}
+
+pub fn reaches(policy: &Policy, name: &str, namespace: &Namespace, settings: &Settings) -> bool {
+    let is_exempt = name.is_empty() || SYSTEM.contains(&name) || name == settings.own_namespace;
+    !is_exempt && policy.namespaces.as_ref().is_some_and(|selector| selector.matches(|key| namespace.label(name, key)))
+}
+
+pub fn is_enabled(rule: Rule, spec: Option<&PolicySpec>, settings: &Settings) -> bool {
+    !settings.disabled_rules.contains(&rule) && !spec.is_some_and(|spec| spec.disabled_rules.contains(&rule))
+}

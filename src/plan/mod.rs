@@ -1,0 +1,289 @@
+//! One namespace, its policies and the time, to states, a level and actions. Pure: the operator,
+//! the webhook and `scan` all ask here.
+//!
+//! A pass takes each workload through three steps. `advance` brings its ledger entry up to date
+//! with what has happened, `standing` says where it stands, and `schedule` picks what starts.
+
+pub mod admit;
+mod advance;
+pub mod conditions;
+pub mod evidence;
+pub mod governance;
+pub mod level;
+mod messages;
+mod schedule;
+mod standing;
+mod summary;
+mod verdict;
+mod windows;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use self::evidence::Evidence;
+use self::governance::Governance;
+pub use self::summary::{Summary, Tally};
+use crate::api::finding::{Finding, Rule};
+use crate::api::ledger::{Entries, Entry, Phase};
+use crate::api::policy::{Kind, Mode, PolicySpec, Sysctls};
+use crate::api::report::{Level, Limits, NamespaceReport, Reason, State};
+use crate::checks::{Analysis, Dependency, Scope, sysctls};
+use crate::inventory::resources::Policy;
+use crate::inventory::workload::Workload;
+use crate::inventory::{Inventory, Namespace};
+use crate::links::Str;
+
+/// What flags decide.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub exec_limit: i64,
+    /// For a policy that lists none.
+    pub sysctls: Sysctls,
+    pub disabled_rules: Vec<Rule>,
+    /// Overrides the API server's.
+    pub kubernetes_minor: Option<u32>,
+    pub own_namespace: Str,
+    /// Governs where there is no policy at all.
+    pub fallback: Option<Arc<Policy>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            exec_limit: 2 << 20,
+            sysctls: Sysctls::default(),
+            disabled_rules: Vec::new(),
+            kubernetes_minor: None,
+            own_namespace: Str::default(),
+            fallback: None,
+        }
+    }
+}
+
+pub struct Input<'a> {
+    pub inventory: &'a Inventory,
+    pub name: &'a str,
+    pub namespace: &'a Namespace,
+    pub settings: &'a Settings,
+    pub ledger: &'a Entries,
+    pub last_level: Option<(Level, Limits)>,
+    /// Unix seconds.
+    pub now: i64,
+    /// `None` to describe without acting.
+    pub live: Option<Live<'a>>,
+}
+
+/// What only a running operator knows.
+#[derive(Clone, Copy)]
+pub struct Live<'a> {
+    pub evidence: &'a Evidence,
+    pub refusals: &'a HashMap<Str, Refusal>,
+    /// `--max-concurrent-rollouts`, less those open in other namespaces.
+    pub slots: i64,
+    /// `--max-failures`, less those that stand in other namespaces.
+    pub failures: i64,
+    pub brake: bool,
+    /// Our view may be stale, or we are shutting down: finish and roll back, but start nothing.
+    pub hold_starts: bool,
+    /// Since when the cluster has been answering. An outage must not run down a deadline.
+    pub steady_since: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub cause: String,
+    pub count: u32,
+    pub retry_at: i64,
+}
+
+/// The view of a workload that an action was decided on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub kind: Kind,
+    pub name: Str,
+    pub uid: Str,
+    pub version: u64,
+    pub generation: i64,
+}
+
+impl Target {
+    pub fn of(workload: &Workload) -> Self {
+        let Workload { kind, version, generation, .. } = *workload;
+        Self { kind, name: workload.name.clone(), uid: workload.uid.clone(), version, generation }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// The second patch: give up our entry in `managedFields`.
+    Disown(Target, crate::inventory::workload::Claim),
+    /// A StatefulSet's pod that would otherwise never be replaced.
+    DeletePod { name: Str, uid: Str },
+    /// The first patch of the phase. The ledger must hold its intent first.
+    Patch(Target, Phase),
+}
+
+/// An Event. The same `key` means the same occurrence, so sending it again is harmless.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub kind: Str,
+    pub name: Str,
+    pub uid: Str,
+    pub reason: &'static str,
+    pub is_warning: bool,
+    pub text: String,
+    pub key: u64,
+}
+
+/// What a pass asks of the operator.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub actions: Vec<Action>,
+    pub notices: Vec<Notice>,
+    /// Plan again with `Evidence::history`.
+    pub wants_history: bool,
+    /// When the plan may change with nothing else changing.
+    pub wake_at: Option<i64>,
+    pub ledger_full: bool,
+}
+
+impl Effects {
+    fn wake(&mut self, at: i64) {
+        self.wake_at = Some(self.wake_at.map_or(at, |sooner| sooner.min(at)));
+    }
+}
+
+pub struct Plan {
+    pub report: NamespaceReport,
+    pub ledger: Entries,
+    pub effects: Effects,
+    pub summary: Summary,
+    /// By workload, for those that have any.
+    pub dependencies: BTreeMap<(Kind, Str), Vec<Dependency>>,
+}
+
+/// One workload, on its way through a pass.
+struct Case<'a> {
+    workload: &'a Workload,
+    policy: Option<&'a Policy>,
+    analysis: Analysis,
+    /// The controller that would undo or amplify a change, as `Kind/name`.
+    owner: Option<Str>,
+    entry: Option<Entry>,
+    /// An intent from an earlier pass whose patch has not landed. It must earn its start again.
+    intent: Option<Entry>,
+    state: State,
+    reason: Option<Reason>,
+}
+
+impl<'a> Case<'a> {
+    fn new(workload: &'a Workload, scope: &Scope, governance: &Governance<'a>, ledger: &Entries) -> Self {
+        let mut canaries = scope.namespace.canaries.iter();
+        let canary = canaries.find(|(_, (kind, name))| *kind == workload.kind && *name == workload.name);
+        Self {
+            workload,
+            policy: governance.of(workload),
+            analysis: scope.analyse(workload),
+            owner: workload
+                .owner
+                .clone()
+                .or(canary.map(|((source, name), _)| format!("{}/{name}", source.kind()).into())),
+            entry: ledger.get(workload.uid.as_str()).cloned(),
+            intent: None,
+            state: State::Unmanaged,
+            reason: None,
+        }
+    }
+
+    fn spec(&self) -> Option<&'a PolicySpec> {
+        self.policy.map(|policy| &policy.spec)
+    }
+
+    fn mode(&self) -> Option<Mode> {
+        self.spec().map(|spec| spec.mode)
+    }
+
+    fn phase(&self) -> Option<Phase> {
+        self.entry.as_ref().map(|entry| entry.phase)
+    }
+
+    /// Whether its policy lets anything new start, and its owner lets us touch it.
+    fn may_start(&self) -> bool {
+        let is_active = self
+            .policy
+            .is_some_and(|policy| policy.invalid.is_none() && !policy.spec.suspend && policy.spec.mode != Mode::Audit);
+        is_active && !self.workload.ignored && !self.workload.paused && !self.workload.deleting && self.owner.is_none()
+    }
+
+    fn is_dependent(&self) -> bool {
+        !self.analysis.dependencies.is_empty()
+    }
+
+    fn is_exposed(&self) -> bool {
+        let old_pods_remain = self.entry.as_ref().is_some_and(|entry| entry.reason == Some(Reason::TemplateOnly));
+        !self.workload.setting.is_off() || old_pods_remain
+    }
+
+    fn is_failure(&self) -> bool {
+        let is_healing = self.entry.as_ref().is_some_and(|entry| entry.reason == Some(Reason::StillDown));
+        matches!(self.state, State::RolledBack | State::RollingBack) && !is_healing
+    }
+
+    /// Its link findings, field checks and sysctls, less the rules that are turned off.
+    fn findings(&self, governance: &Governance, settings: &Settings) -> Vec<Finding> {
+        let spec = self.spec().or(governance.first());
+        let lists =
+            spec.map(|spec| &spec.sysctls).filter(|lists| **lists != Sysctls::default()).unwrap_or(&settings.sysctls);
+        let mut findings = sysctls::check(self.workload, lists, governance.kubernetes_minor);
+        findings.extend(self.analysis.findings.iter().chain(&self.workload.notes).cloned());
+        findings.retain(|finding| governance::is_enabled(finding.rule, spec, settings));
+        findings
+    }
+}
+
+/// What every step of a pass can see.
+struct Pass<'a> {
+    input: &'a Input<'a>,
+    level: Level,
+}
+
+pub fn plan(input: &Input) -> Plan {
+    let api_server = input.inventory.api_server();
+    let scope = Scope::new(input.namespace, &api_server);
+    let governance = Governance::new(input.inventory, input.name, input.namespace, input.settings);
+    let limits = governance.limits(input.settings);
+    let figures = input.namespace.links.figures(&api_server);
+    let pass = Pass { input, level: level::judge(figures, limits, input.last_level) };
+
+    let mut effects = Effects::default();
+    let workloads = input.namespace.workloads.values();
+    let mut cases: Vec<_> = workloads.map(|workload| Case::new(workload, &scope, &governance, input.ledger)).collect();
+    for case in &mut cases {
+        advance::advance(case, &pass, &mut effects);
+        (case.state, case.reason) = standing::standing(case, pass.level);
+    }
+    schedule::schedule(&mut cases, &pass, &mut effects);
+    // The owner is locked out until we disown, and a rollback is more urgent than a start.
+    effects.actions.sort_by_key(|action| match action {
+        Action::Disown(..) => 0,
+        Action::DeletePod { .. } => 1,
+        Action::Patch(_, Phase::Disabling | Phase::Restoring) => 3,
+        Action::Patch(..) => 2,
+    });
+
+    let report = summary::report(&cases, &pass, &scope, &governance, figures, limits);
+    let summary = Summary::new(&cases, &pass, &governance, &report, effects.ledger_full);
+    let (mut ledger, mut dependencies) = (Entries::new(), BTreeMap::new());
+    for Case { workload, entry, analysis, .. } in cases {
+        ledger.extend(entry.map(|entry| (workload.uid.to_string(), entry)));
+        if !analysis.dependencies.is_empty() {
+            dependencies.insert((workload.kind, workload.name.clone()), analysis.dependencies);
+        }
+    }
+    Plan { report, ledger, effects, summary, dependencies }
+}
+
+pub use self::messages::{finding_notice, level_notice};
+
+#[cfg(test)]
+mod tests;
