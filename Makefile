@@ -5,14 +5,14 @@ HOST = $(shell rustc --print host-tuple)
 # The cluster tests mostly wait, so more of them run at once than there are cores.
 E2E := cargo test --locked --test e2e -- --test-threads 5
 
-.PHONY: demo test test-control-plane test-node test-oldest lint generate install static image bench
+.PHONY: demo test test-control-plane test-node test-install test-oldest lint generate install static image bench
 
 # KEEP=1 leaves the cluster up until Ctrl-C, and prints its kubeconfig.
 demo:
 	cargo build --locked --bins --example demo
 	e2e/cluster/run $(TARGET_DIR)/debug/examples/demo $(if $(KEEP),--keep)
 
-test: test-control-plane test-node
+test: test-control-plane test-node test-install
 
 test-control-plane:
 	cargo test --locked --bins
@@ -20,6 +20,10 @@ test-control-plane:
 
 test-node:
 	e2e/cluster/node-tier $(E2E)
+
+# It installs what is committed, and rebuilds the binary under test, so it runs alone.
+test-install:
+	e2e/cluster/run $(E2E) --ignored packaging::
 
 test-oldest:
 	K8S_VERSION=$(OLDEST_KUBERNETES) e2e/cluster/run $(E2E)

@@ -87,11 +87,16 @@ impl Proxy {
         });
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
+        let proxy = Self { url, shared };
+        proxy.serve(listener);
+        proxy
+    }
+
+    pub fn serve(&self, listener: tokio::net::TcpListener) {
         let listener = axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true)));
         RUNTIME.spawn(
-            axum::serve(listener, axum::Router::new().fallback(forward).with_state(shared.clone())).into_future(),
+            axum::serve(listener, axum::Router::new().fallback(forward).with_state(self.shared.clone())).into_future(),
         );
-        Self { url, shared }
     }
 
     /// The rule sees each request before the API server does, and may block.

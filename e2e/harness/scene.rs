@@ -125,7 +125,11 @@ impl Scene {
     }
 
     pub fn list(&self, kind: &str) -> Vec<Value> {
-        self.cluster.get(&collection(kind, &self.name))["items"].items().into()
+        self.cluster.get(&collection(kind, &self.name))["items"]
+            .items()
+            .iter()
+            .map(|item| item.clone().with(json!({"kind": kind})))
+            .collect()
     }
 
     #[track_caller]

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::api::policy::Kind;
-use crate::api::{CHANGED, NAME, PROBE};
+use crate::api::{CHANGED, NAME, PROBE, RETURNED};
 use crate::checks::ingest::{ingest, workload_object};
 use crate::controller::Options;
 use crate::inventory::source::Source;
@@ -133,6 +133,11 @@ impl Review {
                     self.annotate(CHANGED, mark.unwrap_or(&now)),
                 ];
                 result.setting = Setting::Ours;
+            }
+            Decision::GiveBack => {
+                outcome.patch.extend(workload.setting.is_off().then(|| json!({"op": "remove", "path": field})));
+                outcome.patch.push(self.annotate(CHANGED, RETURNED));
+                result.setting = Setting::Unset;
             }
             Decision::TakeOut => {
                 outcome.patch = vec![

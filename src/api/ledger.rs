@@ -73,7 +73,8 @@ pub enum Phase {
     RestoreFailed,
     /// Held: someone else took our change out.
     Removed,
-    /// No change of ours stands, and any trace of one in the workload's revisions is no owner's veto.
+    /// No change of ours stands, and any trace of one in the workload's revisions is no owner's veto,
+    /// unless the reason is `Queued`: that marks an intent given up, which may have landed unseen.
     Idle,
 }
 

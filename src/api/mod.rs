@@ -14,6 +14,8 @@ use serde::Serialize;
 
 /// Marks a workload whose `false` we set. Never put on the template, where it would be drift.
 pub const CHANGED: &str = "servicelinks.dev/changed";
+/// The value of `CHANGED` once admission has given links back to a release that needs one.
+pub const RETURNED: &str = "returned";
 /// An owner's "hands off".
 pub const IGNORE: &str = "servicelinks.dev/ignore";
 /// An owner's request to try a held workload once more.

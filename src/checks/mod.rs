@@ -123,4 +123,4 @@ impl Subject<'_> {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

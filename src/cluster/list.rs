@@ -146,7 +146,10 @@ mod tests {
         for list in [format!(r#"{{{meta},"items":[{joined}]}}"#), format!(r#"{{"items":[{joined}],{meta}}}"#)] {
             for step in 1..list.len() {
                 assert_eq!(split(&list, step).unwrap(), (items.map(String::from).into(), "7".into()), "{step}");
-                assert!(split(&list[..step], 9).is_err(), "a list that ends early decides nothing");
+                assert!(
+                    split(&list[..list.floor_char_boundary(step)], 9).is_err(),
+                    "a list that ends early decides nothing"
+                );
             }
         }
         assert!(split(&format!(r#"{{{meta},"items":null}}"#), 5).unwrap().0.is_empty());

@@ -13,7 +13,7 @@ use crate::cluster::backoff::Backoff;
 use crate::cluster::client::ApiError;
 use crate::inventory::Namespace;
 use crate::links::Str;
-use crate::plan::{Notice, Refusal};
+use crate::plan::{Notice, Refusal, Target};
 
 /// Each kind of request backs off alone, so that a refused Event holds up no rollback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,8 @@ pub struct Memory {
     pub announced_level: Level,
     pub announced_findings: Box<[u64]>,
     pub refusals: HashMap<Str, Refusal>,
+    /// A patch that had no answer, and so may have landed. Nothing starts until we know.
+    pub doubtful: Option<Target>,
     pub outbox: VecDeque<Notice>,
     /// When each awaited workload's pods were last fetched, and its version then.
     pub polled: HashMap<Str, (Instant, u64)>,

@@ -217,7 +217,7 @@ impl Context {
                 stream::iter(names)
                     .for_each_concurrent(usize::from(CONCURRENCY), |name| self.reconcile(name).map(|_| ()))
                     .await;
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
         if self.is_primed.load(Ordering::Relaxed) && tokio::time::timeout(Duration::from_secs(5), work).await.is_err() {

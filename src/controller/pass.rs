@@ -48,6 +48,7 @@ pub async fn run(context: &Context, name: &str, memory: &mut Memory) -> Option<(
         return None;
     }
     memory.catch_up(context.options.namespace(&context.cluster.inventory.read(), name)?);
+    patches::resolve_doubt(context, name, memory).await;
     let mut evidence = gather(context, name, memory).await;
     let mut plan = decide(context, name, memory, &evidence)?;
     if plan.effects.wants_history && memory.is_open(Lane::Evidence) {
@@ -151,6 +152,7 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
         brake: options.max_concurrent_rollouts == 0,
         // With no way to see pods, a change could not be rolled back.
         hold_starts: trouble.is_some()
+            || memory.doubtful.is_some()
             || context.is_stopping()
             || (memory.cause(Lane::Evidence).is_some() && !memory.polled.is_empty()),
         steady_since,

@@ -1,5 +1,7 @@
 //! Writes to workloads and their pods. Each is guarded, so that a stale view changes nothing.
 
+use std::sync::Arc;
+
 use http::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -16,7 +18,7 @@ use crate::cluster::now;
 use crate::inventory::Record;
 use crate::inventory::source::Source;
 use crate::inventory::workload::Claim;
-use crate::plan::{Action, Refusal, Target};
+use crate::plan::{Action, Refusal, Target, withdrawn};
 
 pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actions: impl IntoIterator<Item = &Action>) {
     let started = Instant::now();
@@ -33,11 +35,11 @@ pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actio
                 };
                 memory.note(Lane::Pods, namespace, "delete a StatefulSet's stuck pod", result);
             }
-            Action::Disown(target, claim) if memory.is_open(Lane::Patches) => {
+            Action::Disown(target, claim) if may_patch(context, memory) => {
                 patch(context, namespace, memory, target, None, (JSON_PATCH, second_patch(target, *claim))).await;
             }
             Action::Patch(target, phase)
-                if memory.is_open(Lane::Patches) && (phase.is_undo() || !context.is_stopping()) =>
+                if may_patch(context, memory) && (phase.is_undo() || !context.is_stopping()) =>
             {
                 patch(context, namespace, memory, target, Some(*phase), (MERGE_PATCH, first_patch(target, *phase)))
                     .await;
@@ -45,6 +47,21 @@ pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actio
             _ => {}
         }
     }
+}
+
+/// Finds out what became of a patch that had no answer.
+pub async fn resolve_doubt(context: &Context, namespace: &str, memory: &mut Memory) {
+    let Some(target) = memory.doubtful.clone().filter(|_| memory.is_open(Lane::Patches)) else { return };
+    match context.cluster.reread(Source::Workload(target.kind), namespace, &target.name, target.version).await {
+        // The lane's backoff stays, in case reads work and patches don't.
+        Ok(()) => memory.doubtful = None,
+        failed => memory.note(Lane::Patches, namespace, "patch a workload", failed).unwrap_or_default(),
+    }
+}
+
+/// At shutdown there is no time to back off.
+fn may_patch(context: &Context, memory: &mut Memory) -> bool {
+    context.is_stopping() || (memory.is_open(Lane::Patches) && memory.doubtful.is_none())
 }
 
 fn first_patch(target: &Target, phase: Phase) -> Value {
@@ -108,6 +125,7 @@ async fn patch(
         Some(_) => context.cluster.reread(source, namespace, &target.name, target.version).await,
     };
     if memory.note(Lane::Patches, namespace, "patch a workload", reread).is_none() {
+        memory.doubtful = Some(target.clone());
         return context.metrics.patched(action, "error");
     }
     let inventory = context.cluster.inventory.read();
@@ -116,6 +134,12 @@ async fn patch(
     // A failed `test` in a JSON patch, and a wrong uid, answer 422.
     if matches!(error.code(), Some(404 | 409 | 422)) && current.is_none_or(|current| current.version != target.version)
     {
+        // If the field is gone now, that was the owner and not us, and it must read as their veto.
+        if matches!(phase, Some(Phase::Restoring | Phase::Returning)) {
+            Arc::make_mut(&mut memory.ledger)
+                .entry(target.uid.to_string())
+                .and_modify(|entry| *entry = withdrawn(entry));
+        }
         return context.metrics.patched(action, "conflict");
     }
     context.metrics.patched(action, "refused");

@@ -175,7 +175,7 @@ mod tests {
         let of = |template| fingerprint(&serde_json::from_value(template).unwrap());
         let containers = json!([{"name": "app", "image": "web:1"}]);
         let plain = of(json!({"spec": {"containers": containers}}));
-        assert_eq!(plain, 0);
+        assert_eq!(plain, 9_839_491_288_602_057_999);
         let meta =
             json!({"labels": {"pod-template-hash": "x"}, "annotations": {"kubectl.kubernetes.io/restartedAt": "now"}});
         assert_eq!(

@@ -20,8 +20,10 @@ pub enum Decision {
     Abstain,
     /// Set the field, and our annotation.
     TurnOff,
-    /// Take both out.
+    /// Take both out: the owner is rolling back.
     TakeOut,
+    /// Take the field out, and note that it wasn't the owner who did.
+    GiveBack,
     /// Ask again with the workload's retained revisions.
     NeedsRevisions,
 }
@@ -84,12 +86,12 @@ impl<'a> Desk<'a> {
             if new.setting != Setting::Ours && !is_replace {
                 return Decision::Abstain;
             }
-            let needs_links = is_release && case.is_dependent();
             let keep = if is_replace { Decision::TurnOff } else { Decision::Abstain };
             return match is_replace {
                 _ if !is_release || self.level() == Level::OverLimit => keep,
-                _ if needs_revisions && !needs_links => Decision::NeedsRevisions,
-                _ if !needs_links && !is_rollback(false) => keep,
+                _ if case.is_dependent() => Decision::GiveBack,
+                _ if needs_revisions => Decision::NeedsRevisions,
+                _ if !is_rollback(false) => keep,
                 true => Decision::Abstain,
                 false => Decision::TakeOut,
             };

@@ -44,10 +44,15 @@ impl Pass<'_> {
     }
 }
 
-/// The entry that is left when an intent comes to nothing.
-fn withdrawn(intent: &Entry) -> Entry {
-    let phase = if intent.phase == Phase::Disabling { Phase::Idle } else { Phase::Changed };
-    Entry { phase, run: None, detail: None, ..intent.clone() }
+/// The entry that is left when an intent comes to nothing. Our view may be stale, so `Queued` notes
+/// that the patch could still turn out to have landed.
+pub fn withdrawn(intent: &Entry) -> Entry {
+    let (phase, reason) = if intent.phase == Phase::Disabling {
+        (Phase::Idle, Some(Reason::Queued))
+    } else {
+        (Phase::Changed, intent.reason)
+    };
+    Entry { phase, reason, run: None, detail: None, ..intent.clone() }
 }
 
 impl Case<'_> {
@@ -151,6 +156,9 @@ impl Step<'_, '_> {
                 }
                 (true, _) => self.send(entry),
             });
+        }
+        if live.hold_starts {
+            return Some(entry);
         }
         if off && workload.generation != entry.generation {
             // Either our patch never landed, or it did and the owner has since taken it out.
@@ -293,7 +301,7 @@ impl Step<'_, '_> {
             (_, Setting::On | Setting::Theirs | Setting::Revived) => None,
             // Admission takes our field out of a release that has come to need a link.
             (_, Setting::Unset)
-                if self.case.is_dependent() && workload.mark.is_none() && workload.template != entry.template =>
+                if self.case.is_dependent() && workload.mark.as_deref() == Some(crate::api::RETURNED) =>
             {
                 Some(self.case.record(Phase::Idle, Some(&entry)))
             }

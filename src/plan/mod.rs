@@ -283,6 +283,7 @@ pub fn plan(input: &Input) -> Plan {
     Plan { report, ledger, effects, summary, dependencies }
 }
 
+pub use self::advance::withdrawn;
 pub use self::messages::{finding_notice, level_notice};
 
 #[cfg(test)]

@@ -122,13 +122,15 @@ fn obstacle(case: &Case, rollout: &Rollout, pass: &Pass, room: &Room, effects: &
 /// before, and undone. This is what keeps an owner's rollback when the report has been deleted.
 fn is_vetoed(case: &mut Case, pass: &Pass, effects: &mut Effects) -> bool {
     let workload = case.workload;
-    if case.entry.is_some() || workload.generation <= 1 || workload.kind == Kind::CronJob {
+    let is_accounted_for =
+        |entry: &Entry| entry.reason != Some(Reason::Queued) || entry.generation == workload.generation;
+    if case.entry.as_ref().map_or(workload.generation <= 1, is_accounted_for) || workload.kind == Kind::CronJob {
         return false;
     }
     match pass.input.live.and_then(|live| live.evidence.history.as_ref()) {
         Some(history) if !history.contains(&workload.uid) => return false,
         Some(_) => {
-            let entry = case.hold(Phase::Removed, None);
+            let entry = case.hold(Phase::Removed, case.entry.as_ref());
             effects.notices.push(messages::removed(case, pass, &entry, None));
             case.entry = Some(entry);
             (case.state, case.reason) = standing(case, pass.level);

@@ -3,7 +3,7 @@
 use std::hash::Hasher;
 
 /// A field path, hashed. `a.b`, `a[b]` and, for an index, `a[0]` are all one step down from `a`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Trail(u64);
 
 impl Trail {

@@ -1,1 +1,97 @@
+use proptest::prelude::*;
+use serde_json::json;
 
+use super::*;
+
+fn read(bytes: impl AsRef<[u8]>) -> (Vec<Manifest>, Vec<String>) {
+    let mut found = Vec::new();
+    let mut each = |manifest| found.push(manifest);
+    let mut reader = Reader::new("default", &mut each);
+    reader.read_bytes("f", bytes.as_ref());
+    let errors = reader.errors;
+    (found, errors)
+}
+
+const SERVICE: &str = "apiVersion: v1\nkind: Service\nmetadata:\n  name: db\nspec:\n  ports:\n  - port: 80\n";
+
+#[test]
+fn every_spelling_of_a_manifest_gives_the_same_object() {
+    let object =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db"}, "spec": {"ports": [{"port": 80}]}});
+    let utf16 = |bom: &str, order: fn(u16) -> [u8; 2]| {
+        format!("{bom}{}", SERVICE.replace('\n', "\r\n")).encode_utf16().flat_map(order).collect::<Vec<_>>()
+    };
+    let texts = [
+        SERVICE.to_string(),
+        format!("\u{feff}---\n# Source: x\n---\n{SERVICE}...\n--- # nothing\n---\n"),
+        format!("%YAML 1.1\n---\n{SERVICE}"),
+        format!("a: 1\n---\n\u{feff}{SERVICE}---\njust text\n---\n[ {{ broken\n---\napiVersion: serving.knative.dev/v1\nkind: Service\n"),
+        SERVICE.replace("80", "0x50") + "status:\n",
+        SERVICE.replace("80", "0120"),
+        SERVICE.replace("- port: 80", "- <<: [&a {port: 80}, {port: 1}]\n    <<: *a"),
+        object.to_string(),
+        serde_json::to_string_pretty(&object).unwrap().replace("  ", "\t"),
+        format!("{{\"emoji\": \"\\ud83d\\ude00 \\/\"}}\n{object}{{}}"),
+        json!([object]).to_string(),
+        json!({"apiVersion": "v1", "items": [{"kind": "List", "apiVersion": "v1", "items": [object]}], "kind": "List"}).to_string(),
+        r#"{"kind": "ServiceList", "apiVersion": "v1", "items": [{"metadata": {"name": "db"}, "spec": {"ports": [{"port": 80.0}]}}]}"#.into(),
+    ];
+    let encoded = [
+        utf16("\u{feff}", u16::to_le_bytes),
+        utf16("\u{feff}", u16::to_be_bytes),
+        utf16("", u16::to_le_bytes),
+        [b"# caf\xe9\n", SERVICE.as_bytes()].concat(),
+    ];
+    for bytes in texts.map(String::into_bytes).into_iter().chain(encoded) {
+        let (found, errors) = read(&bytes);
+        let objects: Vec<_> = found.iter().map(|manifest| &manifest.object).collect();
+        assert_eq!((objects, errors), (vec![&object], vec![]), "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn a_field_is_traced_to_its_line() {
+    let (found, _) = read(format!("# one\n---\n{SERVICE}  selector:\n    a.b/c: x\n"));
+    for (path, line) in [("", 3), ("spec.ports[0].port", 9), ("spec.selector[a.b/c]", 11), ("spec.clusterIP", 7)] {
+        assert_eq!(found[0].origin.lines.of(path), line, "{path}");
+    }
+}
+
+#[test]
+fn a_broken_document_is_named_and_the_rest_is_read() {
+    let bomb: String = (1..30).map(|at| format!("a{at}: &a{at} [*a{0}, *a{0}, *a{0}, *a{0}]\n", at - 1)).collect();
+    let tower: String = (1..200).map(|at| format!("a{at}: &a{at} [*a{}]\n", at - 1)).collect();
+    for (document, error) in [
+        (SERVICE.replace("80", "eighty"), "f:8: spec.ports[0].port: invalid type"),
+        (SERVICE.replace("db", "{{ .Release.Name }}"), "f:5: an unrendered template"),
+        (SERVICE.replace("db", "db-{{ .Release.Name }}"), "f:5: an unrendered template"),
+        (format!("{{{{- if .Values.db }}}}\n{SERVICE}{{{{- end }}}}\n"), "f:2: an unrendered template"),
+        (SERVICE.replace("  name: db\n", ""), "f:4: the Service has no name"),
+        (SERVICE.replace("apiVersion: v1\n", ""), "f:2: the object needs both"),
+        (SERVICE.replace("  name", "\tname"), "f:5: "),
+        (format!("apiVersion: v1\na0: &a0 x\n{bomb}"), "aliases expand"),
+        (format!("apiVersion: v1\na0: &a0 x\n{tower}"), "nested more than 128"),
+        (format!("apiVersion: v1\na: {}\n", "[".repeat(100_000)), "f:3: "),
+        ("apiVersion: v1\na: &a [*a]\n".into(), "f:3: an alias"),
+    ] {
+        let (found, errors) = read(format!("---\n{document}---\n{SERVICE}"));
+        assert!(found.len() == 1 && errors.len() == 1 && errors[0].contains(error), "{error}: {errors:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(400))]
+    #[test]
+    fn no_input_panics_or_costs_a_later_document(
+        edits in prop::collection::vec((any::<prop::sample::Index>(), r#"([-:{}\[\]&*!|>"'%#<\n\t é$()_.0-9a]|9999999999999999999|-2147483648|_PORT){0,6}"#), 0..4),
+        noise in prop::collection::vec(any::<u8>(), 0..64),
+    ) {
+        read(&noise);
+        let mut text = include_str!("../../../e2e/fixtures/warnings.yaml").to_string();
+        for (at, insert) in edits {
+            text.insert_str(text.floor_char_boundary(at.index(text.len())), &insert);
+        }
+        let (found, _) = read(format!("{text}\n---\n{SERVICE}"));
+        prop_assert_eq!(found.last().map(|manifest| manifest.item.name.as_str()), Some("db"));
+    }
+}

@@ -36,7 +36,7 @@ pub fn read(document: &str, lines_before: u32, each: &mut dyn FnMut(Value, Lines
     loop {
         match builder.next()? {
             Event::StreamEnd => return Ok(()),
-            Event::SequenceStart(..) => builder.items(&Map::new())?,
+            Event::SequenceStart(..) => builder.items(&Map::new(), 1)?,
             event @ (Event::MappingStart(..) | Event::Scalar(..)) => builder.object(event, 0, &Map::new())?,
             _ => {}
         }
@@ -96,11 +96,11 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn items(&mut self, list: &Map<String, Value>) -> Result<(), Broken> {
+    fn items(&mut self, list: &Map<String, Value>, depth: usize) -> Result<(), Broken> {
         loop {
             match self.next()? {
                 Event::SequenceEnd => return Ok(()),
-                event => self.object(event, 1, list)?,
+                event => self.object(event, depth, list)?,
             }
         }
     }
@@ -163,7 +163,7 @@ impl<'a> Builder<'a> {
     }
 
     fn mapping(&mut self, trail: Trail, depth: usize) -> Result<Value, Broken> {
-        let (mut map, mut merged) = (Map::new(), Vec::new());
+        let (mut map, mut merged, is_top) = (Map::new(), Vec::new(), trail == Trail::default());
         loop {
             let (key, is_merge) = match self.next()? {
                 Event::MappingEnd => break,
@@ -178,7 +178,7 @@ impl<'a> Builder<'a> {
             let trail = trail.to(&key);
             self.lines.note(trail, self.line);
             match self.next()? {
-                Event::SequenceStart(..) if depth == 0 && key == "items" => self.items(&map)?,
+                Event::SequenceStart(..) if is_top && key == "items" => self.items(&map, depth + 1)?,
                 event if is_merge => merged.push(self.node(event, trail, depth + 1)?),
                 event => drop(map.insert(key, self.node(event, trail, depth + 1)?)),
             }

@@ -1,0 +1,127 @@
+//! Cases that are hard to stage in a cluster. `histories` searches for the ones nobody thought of.
+
+mod histories;
+
+use serde_json::{Value, json};
+
+use super::evidence::{Lineage, PodView, pod_view};
+use super::verdict::{Verdict, judge};
+use super::*;
+use crate::api::ledger::Run;
+use crate::checks::tests::{deployment, inventory_of};
+
+fn policy(rollout: Value) -> Value {
+    json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkPolicy", "metadata": {"name": "p"}, "spec": {"mode": "Enforce", "rollout": rollout}})
+}
+
+fn stored(name: &str, replicas: i32, status: Value) -> Value {
+    let mut object = deployment(json!({"containers": [{"name": "app"}]}));
+    object["metadata"] = json!({"name": name, "uid": name, "generation": 1});
+    (object["spec"]["replicas"], object["status"]) = (replicas.into(), status);
+    object
+}
+
+fn plan_at(inventory: &Inventory, ledger: &Entries, now: i64) -> Plan {
+    let (evidence, refusals) = (Evidence::default(), HashMap::new());
+    let live = Live {
+        evidence: &evidence,
+        refusals: &refusals,
+        slots: 10,
+        failures: 5,
+        brake: false,
+        hold_starts: false,
+        steady_since: 0,
+    };
+    let (namespace, settings) = (&inventory.namespaces["shop"], &Settings::default());
+    plan(&Input { inventory, name: "shop", namespace, settings, ledger, last_level: None, now, live: Some(live) })
+}
+
+#[test]
+fn someone_elses_rollout_is_waited_for_until_it_stalls() {
+    let status = json!({"observedGeneration": 1, "replicas": 3, "updatedReplicas": 1, "availableReplicas": 2});
+    let inventory = inventory_of([policy(json!({})), stored("web", 2, status)]);
+    let waiting = plan_at(&inventory, &Entries::new(), 599);
+    assert_eq!((waiting.report.workloads[0].reason, waiting.effects.wake_at), (Some(Reason::OwnerRollout), Some(600)));
+    assert_eq!(plan_at(&inventory, &Entries::new(), 600).report.workloads[0].state, State::RollingOut);
+}
+
+#[test]
+fn changes_that_restart_nothing_go_in_batches_until_the_ledger_is_full() {
+    let idle = (0..9000).map(|at| stored(&format!("{at:036}"), 0, json!({"observedGeneration": 1})));
+    let inventory = inventory_of(idle.chain([policy(json!({}))]));
+    let first = plan_at(&inventory, &Entries::new(), 0);
+    assert_eq!((first.ledger.len(), first.summary.open), (500, 0));
+    assert_eq!(plan_at(&inventory, &first.ledger, 5).ledger, first.ledger, "an open batch costs no further write");
+
+    let held = Entry { phase: Phase::Removed, run: None, ..first.ledger.values().next().unwrap().clone() };
+    let ledger = (0..6500).map(|at| (format!("{at:036}"), held.clone())).collect();
+    let full = plan_at(&inventory, &ledger, 0);
+    assert_eq!(full.summary.stalls(), ["LedgerFull"].into());
+    assert!(full.ledger.len() > 6500 && serde_json::to_string(&full.ledger).unwrap().len() < 900_000);
+}
+
+fn web() -> Workload {
+    let status = json!({"observedGeneration": 1});
+    inventory_of([stored("web", 1, status)]).namespaces["shop"].workload(Kind::Deployment, "web").unwrap().clone()
+}
+
+#[test]
+fn a_soak_restarts_when_a_pod_is_unready_and_an_outage_runs_down_no_deadline() {
+    let pod = |ready| {
+        [PodView {
+            name: "p".into(),
+            uid: "p".into(),
+            lineage: Lineage::Current,
+            created: 0,
+            ready,
+            crash: None,
+            waiting: None,
+        }]
+    };
+    let mut run = Run { soak: 60, deadline: 600, ..Run::default() };
+    for (now, ready, steady_since, has_ended) in [
+        (10, true, 0, false),
+        (50, false, 0, false),
+        (5000, false, 4990, false),
+        (5001, true, 4990, false),
+        (5061, true, 4990, false),
+        (5062, true, 4990, true),
+    ] {
+        assert_eq!(
+            judge(&mut run, &web(), &pod(ready), true, now, steady_since),
+            if has_ended { Verdict::Passed } else { Verdict::Wait },
+            "at {now}"
+        );
+    }
+    assert!(matches!(
+        judge(&mut run, &web(), &pod(false), true, 5590, 4990),
+        Verdict::Failed(Reason::ProgressDeadlineExceeded, _)
+    ));
+}
+
+#[test]
+fn only_the_templates_own_containers_in_our_revision_are_judged() {
+    let workload = web();
+    let revision = |uid: &str, is_off| evidence::Revision {
+        uid: uid.into(),
+        number: 1,
+        hashes: Default::default(),
+        template: workload.template,
+        is_off,
+        marked: false,
+    };
+    let view = |owner: &str, crashed: &str| {
+        let status =
+            |name: &str| json!({"name": name, "ready": name != crashed, "restartCount": i32::from(name == crashed)});
+        let meta = json!({"name": "p", "ownerReferences": [{"uid": owner, "controller": true}]});
+        let pod = serde_json::from_value(
+            json!({"metadata": meta, "status": {"containerStatuses": [status("injected"), status("app")]}}),
+        )
+        .unwrap();
+        pod_view(&workload, &[revision("current", false), revision("replaced", true)], &pod)
+            .map(|view| (view.lineage, view.ready, view.crash.is_some()))
+    };
+    assert_eq!(view("current", "injected"), Some((Lineage::Current, true, false)));
+    assert_eq!(view("replaced", "app"), Some((Lineage::Replaced, false, true)));
+    assert_eq!(view("stranger", "app"), None);
+}
