@@ -53,6 +53,7 @@ image: static
 	$(if $(BUILDER),,$(error make image needs docker, podman or buildah))
 	BUILDAH_ISOLATION=chroot $(BUILDER) build --tag $(IMAGE) --file config/Containerfile $(TARGET_DIR)/image
 
-# ONLY=scan,files runs just those parts.
+# ONLY="files planner" runs just those parts. The hour of churn runs only when it is named.
 bench:
-	cargo bench --locked --bench bench -- $(ONLY)
+	cargo build --locked --release --bins --example bench
+	$(TARGET_DIR)/release/examples/bench $(ONLY)

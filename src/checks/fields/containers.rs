@@ -31,7 +31,7 @@ pub fn resources(notes: &mut Notes, owner: impl Display, resources: Option<&Reso
 }
 
 pub fn check(notes: &mut Notes, pod: &PodSpec) {
-    let mut by_number: BTreeMap<(i32, &str), Vec<(ContainerPath, usize, &ContainerPort)>> = BTreeMap::new();
+    let mut by_number = BTreeMap::<_, Vec<(ContainerPath, usize, &ContainerPort)>>::new();
     let mut by_name = BTreeMap::new();
     for (path, container) in all(pod) {
         resources(notes, path, container.resources.as_ref());

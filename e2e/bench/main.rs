@@ -1,0 +1,54 @@
+//! `make bench`: measures the release binary against a real control plane, and prints each figure
+//! beside its target and a baseline from the same run.
+
+#![allow(dead_code, unused_imports, reason = "only parts of the product and of the harness are used")]
+
+// The product has no library, so what is measured in this process is compiled in.
+#[path = "../../src/api/mod.rs"]
+mod api;
+#[path = "../../src/checks/mod.rs"]
+mod checks;
+#[path = "../../src/cluster/mod.rs"]
+mod cluster;
+#[path = "../harness/mod.rs"]
+mod harness;
+#[path = "../../src/inventory/mod.rs"]
+mod inventory;
+#[path = "../../src/links/mod.rs"]
+mod links;
+#[path = "../../src/plan/mod.rs"]
+mod plan;
+#[path = "../../src/telemetry/mod.rs"]
+mod telemetry;
+
+mod fixture;
+mod measure;
+mod offline;
+mod online;
+
+const PARTS: [(&str, fn()); 6] = [
+    ("files", offline::files),
+    ("planner", offline::planner),
+    ("fixture", online::fixture),
+    ("config-maps", online::config_maps),
+    ("wide", online::wide),
+    ("churn", online::churn),
+];
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    if let [mode, namespaces, services, workloads] = &arguments[..]
+        && mode == "--plan"
+    {
+        return offline::plan_once(namespaces.parse().unwrap(), services.parse().unwrap(), workloads.parse().unwrap());
+    }
+    for argument in &arguments {
+        assert!(PARTS.iter().any(|(name, _)| name == argument), "the parts are {:?}", PARTS.map(|(name, _)| name));
+    }
+    println!("| Figure | Measured | Baseline | Target | Met |\n|---|---|---|---|---|");
+    for (name, part) in PARTS {
+        if arguments.iter().any(|argument| argument == name) || (arguments.is_empty() && name != "churn") {
+            part();
+        }
+    }
+}

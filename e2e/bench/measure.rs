@@ -1,0 +1,81 @@
+//! Clocks, counters and the table.
+
+use std::time::{Duration, Instant};
+
+use crate::harness::cluster::Cluster;
+use crate::harness::RUNTIME;
+
+pub fn row(figure: &str, measured: String, baseline: &str, target: &str, is_met: bool) {
+    println!("| {figure} | {measured} | {baseline} | {target} | {} |", if is_met { "yes" } else { "**no**" });
+}
+
+pub fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
+    let started = Instant::now();
+    let result = work();
+    let elapsed = started.elapsed().as_secs_f64();
+    drop(result);
+    elapsed
+}
+
+/// The value below which `share` of the samples lie.
+pub fn quantile(samples: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut samples = Vec::from_iter(samples);
+    samples.sort_by(f64::total_cmp);
+    samples[((samples.len() as f64 * share).ceil() as usize).max(1) - 1]
+}
+
+pub fn median_of_three(mut sample: impl FnMut() -> f64) -> f64 {
+    quantile((0..3).map(|_| sample()), 0.5)
+}
+
+/// `VmHWM` is the peak of resident memory, and `VmRSS` what it is now. `None` once the process has ended.
+pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some(status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let of_thread = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok();
+    std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(of_thread).sum::<f64>() / 1e9
+}
+
+/// For what takes longer than a test may wait.
+pub fn patiently(mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < Duration::from_secs(1800), "gave up waiting");
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}
+
+pub fn raw(cluster: &Cluster, path: &str) -> String {
+    RUNTIME.block_on(cluster.client.request_text(http::Request::get(path).body(Vec::new()).unwrap())).unwrap()
+}
+
+/// The API server's own count of requests, from every client.
+pub struct Requests(String);
+
+impl Requests {
+    pub fn now(cluster: &Cluster) -> Self {
+        Self(raw(cluster, "/metrics"))
+    }
+
+    fn count(&self, labels: &[&str]) -> f64 {
+        let has = |line: &str, label: &str| label.split('|').any(|choice| line.contains(choice));
+        let lines = self.0.lines().filter(|line| line.starts_with("apiserver_request_total") && labels.iter().all(|label| has(line, label)));
+        lines.fold(0.0, |sum, line| sum + line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+    }
+
+    /// Those since `earlier` whose labels have each of `labels` in them; `a|b` is either.
+    pub fn since(&self, earlier: &Self, labels: &[&str]) -> f64 {
+        self.count(labels) - earlier.count(labels)
+    }
+}
+
+pub const WRITES: &str = "\"POST\"|\"PUT\"|\"PATCH\"|\"DELETE\"";
+
+pub fn scratch(name: &str) -> std::path::PathBuf {
+    let folder = crate::harness::binary().with_file_name("bench-data");
+    std::fs::create_dir_all(&folder).unwrap();
+    folder.join(name)
+}

@@ -1,0 +1,88 @@
+//! What needs no cluster: the manifest reader, and the inventory and planner fed directly.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::api::ledger::Entries;
+use crate::cluster::client::Client;
+use crate::cluster::{Cluster, list};
+use crate::fixture::{STANDARD, Shape};
+use crate::harness::objects::Manifest;
+use crate::harness::{RUNTIME, binary, run};
+use crate::inventory::source::Source;
+use crate::measure::{mebibytes, quantile, row, scratch, seconds};
+use crate::plan::{Input, Settings, plan};
+use crate::telemetry::metrics::Metrics;
+
+/// Seconds and peak MiB, the median of three.
+fn scan_file(shape: Shape, as_list: bool) -> (f64, f64) {
+    let path = scratch("manifests.yaml");
+    let mut file = std::io::BufWriter::new(std::fs::File::create(&path).unwrap());
+    file.write_all(if as_list { b"apiVersion: v1\nkind: List\nitems:\n" } else { b"" }).unwrap();
+    for (namespace, object) in shape.objects() {
+        let object = object.with(json!({"metadata": {"namespace": namespace}}));
+        let text = if as_list { serde_saphyr::to_string(&[object]).unwrap() } else { format!("---\n{}", serde_saphyr::to_string(&object).unwrap()) };
+        file.write_all(text.as_bytes()).unwrap();
+    }
+    drop(file);
+    let runs = [(); 3].map(|()| {
+        let (started, mut peak) = (Instant::now(), 0.0);
+        let mut child = Command::new(binary()).args(["scan", "-o", "json", "-f"]).arg(&path).stdout(Stdio::null()).spawn().unwrap();
+        while let Some(so_far) = mebibytes(child.id(), "VmHWM") {
+            peak = so_far;
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        assert!(child.wait().unwrap().success());
+        (started.elapsed().as_secs_f64(), peak)
+    });
+    (quantile(runs.map(|(time, _)| time), 0.5), quantile(runs.map(|(_, peak)| peak), 0.5))
+}
+
+pub fn files() {
+    let (time, peak) = scan_file(STANDARD, false);
+    row("`scan -f`, 15,000 objects", format!("{time:.2} s, {peak:.0} MiB"), "", "2 s, 150 MiB", time < 2.0 && peak < 150.0);
+    let (list_time, peak) = scan_file(STANDARD, true);
+    row("The same as one `List`", format!("{list_time:.2} s, {peak:.0} MiB"), "", "2 s, 150 MiB", list_time < 2.0 && peak < 150.0);
+    let (ten, peak) = scan_file(Shape { namespaces: 1000, ..STANDARD }, false);
+    row("`scan -f`, 150,000 objects", format!("{ten:.1} s ({:.1} times), {peak:.0} MiB", ten / time), "", "12 times", ten / time <= 12.0);
+}
+
+/// In a process of its own, so that memory starts from nothing. Prints seconds, MiB and a scrape's seconds.
+pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
+    let _inside = RUNTIME.enter();
+    // It is never asked for anything.
+    let client = Client::new(kube::Config::new("http://127.0.0.1:1".parse().unwrap()), Duration::from_secs(1)).unwrap();
+    let cluster = Cluster::new(client);
+    let (metrics, before) = (Metrics::new(cluster.clone()), mebibytes(std::process::id(), "VmRSS").unwrap());
+    let (mut time, mut inventory) = (0.0, cluster.inventory.write());
+    for (namespace, object) in (Shape { namespaces, services, workloads }).objects() {
+        let source = Source::of(object["apiVersion"].text(), object["kind"].text()).unwrap();
+        let json = object.with(json!({"metadata": {"namespace": namespace}})).to_string();
+        time += seconds(|| inventory.apply(source, list::reduce(source, json.as_bytes()).unwrap().0, 0));
+    }
+    let (settings, ledger) = (&Settings::default(), &Entries::new());
+    for (name, namespace) in &inventory.namespaces {
+        let input = Input { inventory: &inventory, name, namespace, settings, ledger, last_level: None, now: 0, live: None };
+        time += seconds(|| metrics.board.lock().post(name, Some(plan(&input).summary)));
+    }
+    drop(inventory);
+    let memory = mebibytes(std::process::id(), "VmRSS").unwrap() - before;
+    println!("{time} {memory} {}", seconds(|| assert!(metrics.encode().unwrap().lines().count() > namespaces)));
+}
+
+pub fn planner() {
+    let measure = |shape: &str| {
+        let runs = [(); 3].map(|()| run(Command::new(std::env::current_exe().unwrap()).arg("--plan").args(shape.split(' ')), "").ok());
+        [0, 1, 2].map(|at| quantile(runs.iter().map(|text| text.split_whitespace().nth(at).unwrap().parse().unwrap()), 0.5))
+    };
+    for (figure, small, large) in [("Inventory and planner, ten times the fixture", "100 100 50", "1000 100 50"), ("The same objects in 10,000 namespaces", "1000 10 5", "10000 10 5")] {
+        let ([base_time, base_memory, _], [time, memory, scrape]) = (measure(small), measure(large));
+        let (slower, larger) = (time / base_time, memory / base_memory);
+        let measured = format!("{time:.2} s ({slower:.1} times), {memory:.0} MiB ({larger:.1} times); `/metrics` {scrape:.3} s");
+        let baseline = format!("a tenth: {base_time:.2} s, {base_memory:.1} MiB");
+        row(figure, measured, &baseline, "10 times, within 10% for noise; 1 s", slower < 11.0 && larger < 11.0 && scrape < 1.0);
+    }
+}
