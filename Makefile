@@ -5,7 +5,7 @@ HOST = $(shell rustc --print host-tuple)
 # The cluster tests mostly wait, so more of them run at once than there are cores.
 E2E := cargo test --locked --test e2e -- --test-threads 5
 
-.PHONY: demo test test-control-plane test-node test-install test-oldest lint generate install static image bench
+.PHONY: demo test test-control-plane test-node test-install test-oldest lint lint-release generate install static image bench
 
 # KEEP=1 leaves the cluster up until Ctrl-C, and prints its kubeconfig.
 demo:
@@ -32,6 +32,10 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck --external-sources .ci/run e2e/cluster/*
+
+lint-release:
+	actionlint .github/workflows/*.yaml
+	cargo deny --locked check licenses sources
 
 generate:
 	cargo run --locked -- crds >crds/crds.yaml.new && mv crds/crds.yaml.new crds/crds.yaml

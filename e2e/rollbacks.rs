@@ -86,6 +86,12 @@ fn links_are_never_given_back_over_the_limit() {
     scene.set(json!({"mode": "Restore"}));
     scene.expect(&[("down", "Skipped/OverLimit")]);
     assert_eq!(scene.proxy.restarts(), ["down"]);
+
+    // The rollback is made up for once there is room.
+    scene.set(json!({"mode": "Enforce"}));
+    scene.expect(&[("down", "Applied/StillDown")]);
+    scene.delete("Service/wide");
+    scene.expect(&[("down", "RolledBack/StillDown")]);
 }
 
 #[test]

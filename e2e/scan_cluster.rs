@@ -85,11 +85,7 @@ fn a_cluster_and_its_manifests_give_the_same_findings_and_patches() {
     scene.create([policy("Enforce")]);
     let _operator = scene.start("");
     scene.complete();
-    let with_namespace: Vec<_> = parse_yaml(&source)
-        .into_iter()
-        .map(|object| object.with(json!({"metadata": {"namespace": "mirror"}})))
-        .collect();
-    let built = parse_yaml(&patched("mirror", &stream(&with_namespace), &scene.cli("scan -o patch").out));
+    let built = parse_yaml(&patched("mirror", &source, &scene.cli("scan -o patch").out));
     built
         .iter()
         .filter(|object| object["kind"] != "Job")

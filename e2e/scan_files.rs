@@ -15,11 +15,11 @@ pub fn stream(objects: &[Value]) -> String {
 /// Builds `source` with real kustomize, under the patches that `scan` gives for it.
 pub fn patched(name: &str, source: &str, patches: &str) -> String {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    std::fs::create_dir_all(&dir).unwrap();
+    std::fs::create_dir_all(dir.join("servicelinks")).unwrap();
     for (file, text) in [
         ("source.yaml", source),
-        ("servicelinks.yaml", patches),
-        ("kustomization.yaml", "resources: [source.yaml]\npatches: [{path: servicelinks.yaml}]"),
+        ("servicelinks/kustomization.yaml", patches),
+        ("kustomization.yaml", "resources: [source.yaml]\ncomponents: [servicelinks]"),
     ] {
         std::fs::write(dir.join(file), text).unwrap();
     }
@@ -119,6 +119,19 @@ fn a_policy_among_the_files_governs() {
 }
 
 #[test]
+fn an_overlays_fragment_does_not_hide_a_dependent() {
+    let fragment = deployment("web").with(json!({"spec": {"template": null, "replicas": 3}}));
+    let scan = servicelinks(
+        "scan -o json -f -",
+        &stream(&[service("db"), deployment("web").container(reads("$DB_PORT")), fragment]),
+    );
+    assert!(
+        scan.json()["namespaces"][0]["workloads"][0]["reason"] == "Dependent" && scan.err.contains("kustomize build"),
+        "{scan:?}"
+    );
+}
+
+#[test]
 fn the_readme_shows_real_output() {
     let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
     let shown = servicelinks("scan -f e2e/fixtures/shop.yaml", "").out;
@@ -126,11 +139,14 @@ fn the_readme_shows_real_output() {
 }
 
 #[test]
-fn patches_leave_nothing_pending_and_keep_the_order_of_containers() {
+fn patches_leave_nothing_pending_and_change_nothing_else() {
     let init = |name: &str, argument: &str| json!({"name": name, "image": "a", "args": [argument]});
+    // A strategic merge would drop one of these.
+    let plain = deployment("plain")
+        .container(json!({"ports": [{"containerPort": 53, "protocol": "UDP"}, {"containerPort": 53}]}));
     let source = stream(&[
         service("db"),
-        deployment("plain"),
+        plain.clone(),
         workload("CronJob", "nightly").with(json!({"metadata": {"namespace": "batch"}})),
         deployment("dependent")
             .container(reads("$(DB_SERVICE_HOST):$(DB_SERVICE_PORT)"))
@@ -145,6 +161,12 @@ fn patches_leave_nothing_pending_and_keep_the_order_of_containers() {
     );
     let built = patched("patches", &source, &patches);
     let objects = parse_yaml(&built);
+    assert!(objects.contains(&plain.pod(json!({"enableServiceLinks": false}))));
+    assert_eq!(
+        patched("again", &built, &servicelinks("scan -o patch -f -", &built).ok()),
+        built,
+        "with nothing to patch, it still builds"
+    );
     let pod =
         &objects.iter().find(|object| object["metadata"]["name"] == "dependent").unwrap()["spec"]["template"]["spec"];
     let env = json!([{"name": "DB_SERVICE_HOST", "value": "db"}, {"name": "DB_SERVICE_PORT", "value": "80"}, reads("$(DB_SERVICE_HOST):$(DB_SERVICE_PORT)")["env"][0]]);
@@ -183,11 +205,11 @@ fn text_from_a_manifest_stays_text() {
         );
     }
     let patches = servicelinks("scan -o patch -f -", &source).ok();
-    assert_eq!(
-        parse_yaml(&patches).iter().map(|patch| patch["metadata"]["name"].text()).collect::<Vec<_>>(),
-        [name, "1e3", "no"]
+    let built = parse_yaml(&patched("text", &source, &patches));
+    assert!(
+        built.len() == 4 && built.iter().all(|object| object["kind"] == "Service" || object.links() == Some(false)),
+        "{built:?}"
     );
-    assert!(!patches.contains("name: no\n"), "to kubectl that is false");
     let result = servicelinks("scan -o sarif -f -", &source).json()["runs"][0]["results"].take();
     let result = result.items().iter().find(|result| result["ruleId"] == "link-dependency").unwrap();
     assert!(result["message"]["text"].text().contains(r"\[x\](y)"));

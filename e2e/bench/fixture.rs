@@ -23,10 +23,17 @@ pub const STANDARD: Shape = Shape { namespaces: 100, services: 100, workloads: 5
 impl Shape {
     /// Each with its namespace. The Deployments have no replicas, and 15 env entries.
     pub fn objects(self) -> impl Iterator<Item = (String, Value)> {
-        let env = Value::from_iter((0..15).map(|at| json!({"name": format!("SETTING_NUMBER_{at}"), "value": format!("the value of setting {at}")})));
+        let env =
+            Value::from_iter((0..15).map(
+                |at| json!({"name": format!("SETTING_NUMBER_{at}"), "value": format!("the value of setting {at}")}),
+            ));
         (0..self.namespaces).flat_map(move |team| {
             let env = env.clone();
-            let workloads = (0..self.workloads).map(move |at| deployment(&format!("workload-{at}")).with(json!({"spec": {"replicas": 0}})).container(json!({"env": env})));
+            let workloads = (0..self.workloads).map(move |at| {
+                deployment(&format!("workload-{at}"))
+                    .with(json!({"spec": {"replicas": 0}}))
+                    .container(json!({"env": env}))
+            });
             let services = (0..self.services).map(|at| service(&format!("service-{at}")));
             services.chain(workloads).map(move |object| (format!("team-{team}"), object))
         })
@@ -44,7 +51,9 @@ impl Shape {
         let snapshot = scratch(&format!("etcd-{}-{}-{}", self.namespaces, self.services, self.workloads));
         let working = scratch(&format!("etcd-{part}"));
         let _ = std::fs::remove_dir_all(&working);
-        let start = |no_controllers| Cluster::start(&[("ETCD_DIR", working.to_str().unwrap()), ("NO_CONTROLLERS", no_controllers)]);
+        let start = |no_controllers| {
+            Cluster::start(&[("ETCD_DIR", working.to_str().unwrap()), ("NO_CONTROLLERS", no_controllers)])
+        };
         if !snapshot.exists() {
             eprintln!("Loading {}; later runs start from it.", snapshot.display());
             self.load(&start(""));

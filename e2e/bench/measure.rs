@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::cluster::Cluster;
 use crate::harness::RUNTIME;
+use crate::harness::cluster::Cluster;
 
 pub fn row(figure: &str, measured: String, baseline: &str, target: &str, is_met: bool) {
     println!("| {figure} | {measured} | {baseline} | {target} | {} |", if is_met { "yes" } else { "**no**" });
@@ -35,7 +35,9 @@ pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
 }
 
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let of_thread = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok();
+    let of_thread = |task: std::fs::DirEntry| {
+        std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
     std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(of_thread).sum::<f64>() / 1e9
 }
 
@@ -62,7 +64,10 @@ impl Requests {
 
     fn count(&self, labels: &[&str]) -> f64 {
         let has = |line: &str, label: &str| label.split('|').any(|choice| line.contains(choice));
-        let lines = self.0.lines().filter(|line| line.starts_with("apiserver_request_total") && labels.iter().all(|label| has(line, label)));
+        let lines = self
+            .0
+            .lines()
+            .filter(|line| line.starts_with("apiserver_request_total") && labels.iter().all(|label| has(line, label)));
         lines.fold(0.0, |sum, line| sum + line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
     }
 

@@ -24,13 +24,18 @@ fn scan_file(shape: Shape, as_list: bool) -> (f64, f64) {
     file.write_all(if as_list { b"apiVersion: v1\nkind: List\nitems:\n" } else { b"" }).unwrap();
     for (namespace, object) in shape.objects() {
         let object = object.with(json!({"metadata": {"namespace": namespace}}));
-        let text = if as_list { serde_saphyr::to_string(&[object]).unwrap() } else { format!("---\n{}", serde_saphyr::to_string(&object).unwrap()) };
+        let text = if as_list {
+            serde_saphyr::to_string(&[object]).unwrap()
+        } else {
+            format!("---\n{}", serde_saphyr::to_string(&object).unwrap())
+        };
         file.write_all(text.as_bytes()).unwrap();
     }
     drop(file);
     let runs = [(); 3].map(|()| {
         let (started, mut peak) = (Instant::now(), 0.0);
-        let mut child = Command::new(binary()).args(["scan", "-o", "json", "-f"]).arg(&path).stdout(Stdio::null()).spawn().unwrap();
+        let mut child =
+            Command::new(binary()).args(["scan", "-o", "json", "-f"]).arg(&path).stdout(Stdio::null()).spawn().unwrap();
         while let Some(so_far) = mebibytes(child.id(), "VmHWM") {
             peak = so_far;
             std::thread::sleep(Duration::from_millis(2));
@@ -43,11 +48,29 @@ fn scan_file(shape: Shape, as_list: bool) -> (f64, f64) {
 
 pub fn files() {
     let (time, peak) = scan_file(STANDARD, false);
-    row("`scan -f`, 15,000 objects", format!("{time:.2} s, {peak:.0} MiB"), "", "2 s, 150 MiB", time < 2.0 && peak < 150.0);
+    row(
+        "`scan -f`, 15,000 objects",
+        format!("{time:.2} s, {peak:.0} MiB"),
+        "",
+        "2 s, 150 MiB",
+        time < 2.0 && peak < 150.0,
+    );
     let (list_time, peak) = scan_file(STANDARD, true);
-    row("The same as one `List`", format!("{list_time:.2} s, {peak:.0} MiB"), "", "2 s, 150 MiB", list_time < 2.0 && peak < 150.0);
+    row(
+        "The same as one `List`",
+        format!("{list_time:.2} s, {peak:.0} MiB"),
+        "",
+        "2 s, 150 MiB",
+        list_time < 2.0 && peak < 150.0,
+    );
     let (ten, peak) = scan_file(Shape { namespaces: 1000, ..STANDARD }, false);
-    row("`scan -f`, 150,000 objects", format!("{ten:.1} s ({:.1} times), {peak:.0} MiB", ten / time), "", "12 times", ten / time <= 12.0);
+    row(
+        "`scan -f`, 150,000 objects",
+        format!("{ten:.1} s ({:.1} times), {peak:.0} MiB", ten / time),
+        "",
+        "12 times",
+        ten / time <= 12.0,
+    );
 }
 
 /// In a process of its own, so that memory starts from nothing. Prints seconds, MiB and a scrape's seconds.
@@ -65,7 +88,8 @@ pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
     }
     let (settings, ledger) = (&Settings::default(), &Entries::new());
     for (name, namespace) in &inventory.namespaces {
-        let input = Input { inventory: &inventory, name, namespace, settings, ledger, last_level: None, now: 0, live: None };
+        let input =
+            Input { inventory: &inventory, name, namespace, settings, ledger, last_level: None, now: 0, live: None };
         time += seconds(|| metrics.board.lock().post(name, Some(plan(&input).summary)));
     }
     drop(inventory);
@@ -74,15 +98,28 @@ pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
 }
 
 pub fn planner() {
-    let measure = |shape: &str| {
-        let runs = [(); 3].map(|()| run(Command::new(std::env::current_exe().unwrap()).arg("--plan").args(shape.split(' ')), "").ok());
-        [0, 1, 2].map(|at| quantile(runs.iter().map(|text| text.split_whitespace().nth(at).unwrap().parse().unwrap()), 0.5))
+    let once = |shape: &str| -> Vec<f64> {
+        let printed = run(Command::new(std::env::current_exe().unwrap()).arg("--plan").args(shape.split(' ')), "").ok();
+        printed.split_whitespace().map(|figure| figure.parse().unwrap()).collect()
     };
-    for (figure, small, large) in [("Inventory and planner, ten times the fixture", "100 100 50", "1000 100 50"), ("The same objects in 10,000 namespaces", "1000 10 5", "10000 10 5")] {
-        let ([base_time, base_memory, _], [time, memory, scrape]) = (measure(small), measure(large));
+    for (figure, small, large) in [
+        ("Inventory and planner, ten times the fixture", "100 100 50", "1000 100 50"),
+        ("The same objects in 10,000 namespaces", "1000 10 5", "10000 10 5"),
+    ] {
+        // Turn about, so that a slow spell of the machine falls on both.
+        let runs = [(); 7].map(|()| [once(small), once(large)]);
+        let median = |size: usize| [0, 1, 2].map(|at| quantile(runs.iter().map(|run| run[size][at]), 0.5));
+        let ([base_time, base_memory, _], [time, memory, scrape]) = (median(0), median(1));
         let (slower, larger) = (time / base_time, memory / base_memory);
-        let measured = format!("{time:.2} s ({slower:.1} times), {memory:.0} MiB ({larger:.1} times); `/metrics` {scrape:.3} s");
+        let measured =
+            format!("{time:.2} s ({slower:.1} times), {memory:.0} MiB ({larger:.1} times); `/metrics` {scrape:.3} s");
         let baseline = format!("a tenth: {base_time:.2} s, {base_memory:.1} MiB");
-        row(figure, measured, &baseline, "10 times, within 10% for noise; 1 s", slower < 11.0 && larger < 11.0 && scrape < 1.0);
+        row(
+            figure,
+            measured,
+            &baseline,
+            "10 times, within 10% for noise; 1 s",
+            slower < 11.0 && larger < 11.0 && scrape < 1.0,
+        );
     }
 }

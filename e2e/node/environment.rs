@@ -161,6 +161,6 @@ fn a_patched_dependent_resolves_with_links_off() {
     scene.create([service("db")]);
     let spec = built.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"]["spec"].clone();
     let real = real(&scene, &workload("Pod", "").pod(spec), "TARGET");
-    assert_eq!([&real["TARGET"], &real["ARG"]], ["db.patched.svc:80", "tcp://db.patched.svc:80"]);
+    assert_eq!([&real["TARGET"], &real["ARG"]], ["db:80", "tcp://db:80"]);
     assert!(!real.contains_key("DB_PORT_80_TCP"), "links are off");
 }

@@ -106,6 +106,9 @@ pub struct Run {
     /// The workload was down before we touched it.
     #[serde(skip_serializing_if = "is_default")]
     pub healing: bool,
+    /// A soak has been broken once by a pod that was not ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relapsed: bool,
     /// The policy's `soakSeconds`, for when the policy is gone.
     pub soak: i32,
     /// The policy's `progressDeadlineSeconds`, likewise.

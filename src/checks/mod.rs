@@ -11,6 +11,7 @@ use crate::api::finding::{Finding, Rule, Severity};
 use crate::inventory::Namespace;
 use crate::inventory::pod::Container;
 use crate::inventory::workload::Workload;
+use crate::links::Str;
 use crate::links::services::{API_SERVER, Links};
 use crate::links::variables::{Linked, Variable};
 
@@ -103,6 +104,16 @@ impl Subject<'_> {
             let found = source.config_map.as_ref().zip(name.strip_prefix(source.prefix.as_str()));
             found.is_some_and(|(map, key)| self.defined_in(map, key))
         })
+    }
+
+    /// Whether a source that we can't read could set the name.
+    fn may_be_set_unseen(&self, name: &str) -> bool {
+        let is_unread =
+            |map: &Option<Str>| map.as_ref().is_none_or(|map| !self.scope.namespace.config_maps.contains_key(map));
+        self.container
+            .env_from
+            .iter()
+            .any(|source| name.starts_with(source.prefix.as_str()) && is_unread(&source.config_map))
     }
 
     /// Whether the container is sure to end up with its own value for a link-shaped name.

@@ -18,6 +18,10 @@ pub struct Dependency {
     pub variable: Str,
     /// `None` for a name that is built at run time.
     pub service: Option<Str>,
+    /// It gets a URL where it wants a number.
+    pub is_number: bool,
+    /// A source that we can't read may set the name instead.
+    pub is_doubtful: bool,
 }
 
 fn config_words<'a>(namespace: &'a Namespace, used: &'a ConfigMapUse) -> impl Iterator<Item = (&'a Str, &'a Word)> {
@@ -72,6 +76,7 @@ struct Place<'a> {
 
 fn check_word(subject: &Subject, name: &Str, usage: Usage, place: &Place, analysis: &mut Analysis) {
     let (container, within, is_off) = (&subject.container.name, &place.within, subject.workload.setting.is_off());
+    let is_doubtful = subject.may_be_set_unseen(name);
     let mut depend = |service: Option<&str>| {
         let path = subject.path(place.field);
         analysis.dependencies.push(Dependency {
@@ -79,6 +84,8 @@ fn check_word(subject: &Subject, name: &Str, usage: Usage, place: &Place, analys
             path,
             variable: name.clone(),
             service: service.map(Into::into),
+            is_number: usage == Usage::Number,
+            is_doubtful,
         });
     };
     let mut found = Vec::new();
@@ -98,7 +105,8 @@ fn check_word(subject: &Subject, name: &Str, usage: Usage, place: &Place, analys
                  Set {name} in env, or turn links off.",
                 link.value
             );
-            found.push((Rule::LinkCollision, Severity::Error, Some(service), message));
+            let severity = if is_doubtful { Severity::Warning } else { Severity::Error };
+            found.push((Rule::LinkCollision, severity, Some(service), message));
         }
         if usage == Usage::Named || place.is_expanded {
             depend(Some(service));
@@ -141,12 +149,7 @@ fn unresolved(subject: &Subject, mention: &Mention) -> Option<String> {
         }
         Expansion::Earlier | Expansion::Final => {}
     }
-    let is_unread = |map: &Option<Str>| map.as_ref().is_none_or(|map| !namespace.config_maps.contains_key(map));
-    let may_be_set = container
-        .env_from
-        .iter()
-        .any(|source| name.starts_with(source.prefix.as_str()) && is_unread(&source.config_map))
-        || container.optional.iter().any(|optional| optional.name == name);
+    let may_be_set = subject.may_be_set_unseen(name) || container.optional.iter().any(|optional| optional.name == name);
     if may_be_set || subject.env_from_sets(name) || subject.scope.is_api_server_variable(name) {
         return None;
     }

@@ -174,7 +174,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     };
     tokio::select! {
         () = work => Ok(()),
-        // None of them ever returns. Going on without one would mean acting on a frozen view.
+        // Going on without one would mean acting on a frozen view.
         ended = tasks.join_next() => Err(Error::Input(format!("a task of the operator ended: {ended:?}"))),
     }
 }

@@ -13,8 +13,8 @@ use super::output::Progress;
 use crate::api::finding::{Finding, Source as Place};
 use crate::cluster::client::{ApiError, Client, path_of};
 use crate::cluster::{list, now};
-use crate::inventory::Inventory;
 use crate::inventory::source::Source;
+use crate::inventory::{Inventory, Record};
 use crate::links::Str;
 use crate::links::services::API_SERVER;
 
@@ -29,28 +29,47 @@ pub struct Survey {
     pub warnings: Vec<String>,
 }
 
+/// A patch of an object rather than the object, which must not take its place.
+fn is_fragment(manifest: &Manifest) -> bool {
+    match &manifest.item.record {
+        Record::Workload(workload) => {
+            workload.pod.containers.is_empty()
+                || workload.pod.containers.iter().any(|container| container.image.is_empty())
+        }
+        Record::Service(..) => manifest.object["spec"]["ports"].is_null(),
+        _ => false,
+    }
+}
+
 impl Survey {
     /// `keep` sees each object before it is dropped.
     pub fn of_files(paths: &[PathBuf], namespace: &str, mut keep: impl FnMut(&Manifest)) -> Self {
         let (mut survey, mut progress, now) = (Self::default(), Progress::new(), now());
         let mut each = |manifest: Manifest| {
             keep(&manifest);
+            let is_fragment = is_fragment(&manifest);
             let Manifest { source, item, origin, .. } = manifest;
             progress.show(format_args!("Read {} objects", survey.origins.len()));
-            let (key, here) =
-                ((item.namespace.clone(), source.kind(), item.name.clone()), (origin.file.clone(), origin.lines.first));
+            let key = (item.namespace.clone(), source.kind(), item.name.clone());
+            let place = |origin: &Origin| format!("{}:{}", origin.file, origin.lines.first);
             if let Some(last) = survey
                 .origins
-                .insert(key, origin)
-                .filter(|last| source != Source::Namespace && (last.file.clone(), last.lines.first) != here)
+                .get(&key)
+                .map(place)
+                .filter(|last| source != Source::Namespace && *last != place(&origin))
             {
-                let (kind, name, (file, line)) = (source.kind(), &item.name, here);
-                survey.warnings.push(format!(
-                    "{file}:{line}: {kind} {name} replaces the one at {}:{}",
-                    last.file, last.lines.first
-                ));
+                let (kind, name, here) = (source.kind(), &item.name, place(&origin));
+                let used = if is_fragment { &last } else { &here };
+                let advice = "For a kustomize tree, scan the output of `kustomize build`";
+                survey
+                    .warnings
+                    .push(format!("{kind} {name} is at both {last} and {here}; only {used} is scanned. {advice}"));
+                if is_fragment {
+                    return;
+                }
                 survey.inventory.remove(source, &item.namespace, name, u64::MAX);
             }
+            survey.origins.insert(key, origin);
             survey.inventory.apply(source, item, now);
         };
         let mut reader = Reader::new(namespace, &mut each);
@@ -117,7 +136,7 @@ impl Survey {
         Ok(survey)
     }
 
-    pub fn origin(&self, namespace: &str, kind: &str, name: &str) -> Option<&Origin> {
+    fn origin(&self, namespace: &str, kind: &str, name: &str) -> Option<&Origin> {
         let kind = Source::all().find(|source| source.kind() == kind)?.kind();
         self.origins.get(&(namespace.into(), kind, name.into()))
     }

@@ -26,16 +26,24 @@ pub async fn run(cluster: Arc<Cluster>, source: Source) {
     loop {
         let epoch = *epochs.borrow_and_update();
         tokio::select! {
-            () = follow(&cluster, source, epoch) => {}
+            () = follow(&cluster, source, epoch) => return,
             _ = epochs.changed() => {}
         }
     }
 }
 
+/// Returns only if the cluster has gone back in time, since the newer view of an object always wins.
 async fn follow(cluster: &Cluster, source: Source, epoch: u64) {
     let mut backoff = Backoff::default();
-    let mut version = None;
+    let (mut version, mut highest) = (None::<String>, 0);
     loop {
+        let number = version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(highest);
+        if std::mem::replace(&mut highest, number) > number {
+            return tracing::error!(
+                resource = source.plural(),
+                "resourceVersions went back, as after a restore of etcd; exiting to start afresh"
+            );
+        }
         let result = match &mut version {
             None => relist(cluster, source, epoch).await.map(|listed| version = listed),
             Some(version) => watch(cluster, source, version, &mut backoff).await,

@@ -45,6 +45,8 @@ pub struct Memory {
     pub outbox: VecDeque<Notice>,
     /// When each awaited workload's pods were last fetched, and its version then.
     pub polled: HashMap<Str, (Instant, u64)>,
+    /// When pods last could not be listed. Time without sight doesn't count against a rollout.
+    pub steady_since: i64,
     pub report_written: Option<Instant>,
     pub status_written: Option<Instant>,
     /// What the webhook was last found to work with, or since when it has not worked.

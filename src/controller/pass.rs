@@ -70,7 +70,9 @@ pub async fn run(context: &Context, name: &str, memory: &mut Memory) -> Option<(
             .any(|action| matches!(action, Action::Patch(target, _) | Action::Disown(target, _) if target.uid == uid))
     };
     memory.refusals.retain(|uid, refusal| refusal.retry_at > now() || summary.is_waiting() || is_retried(uid));
-    if !effects.actions.iter().any(|action| matches!(action, Action::DeletePod { .. })) && !evidence.pods.is_empty() {
+    if !effects.actions.iter().any(|action| matches!(action, Action::DeletePod { .. }))
+        && (!evidence.pods.is_empty() || memory.polled.is_empty())
+    {
         memory.clear(Lane::Pods);
     }
 
@@ -123,7 +125,7 @@ async fn gather(context: &Context, name: &str, memory: &mut Memory) -> Evidence 
         memory.polled.insert(workload.uid.clone(), (Instant::now(), workload.version));
         let pods = lookup::pods(&context.cluster.client, name, &workload).await;
         if pods.as_ref().is_err_and(|error| error.code() != Some(403)) {
-            context.cluster.note_gap();
+            memory.steady_since = now();
         }
         evidence.pods.extend(
             memory
@@ -137,7 +139,7 @@ async fn gather(context: &Context, name: &str, memory: &mut Memory) -> Evidence 
 /// Plans, and takes the slots, in one step: no other namespace can come between.
 fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidence) -> Option<Plan> {
     let (cluster, options) = (&context.cluster, &context.options);
-    let (trouble, steady_since) = (cluster.trouble(), cluster.steady_since());
+    let (trouble, steady_since) = (cluster.trouble(), cluster.steady_since().max(memory.steady_since));
     let inventory = cluster.inventory.read();
     let namespace = options.namespace(&inventory, name)?;
     memory.catch_up(namespace);
@@ -193,8 +195,9 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
         }
         events::queue(memory, plan.effects.notices.drain(..));
     }
-    if evidence::awaited(namespace, &memory.ledger)
-        .any(|(workload, _)| workload.status.observed && !memory.polled.contains_key(&workload.uid))
+    if memory.is_open(Lane::Evidence)
+        && evidence::awaited(namespace, &memory.ledger)
+            .any(|(workload, _)| workload.status.observed && !memory.polled.contains_key(&workload.uid))
     {
         memory.wake(Duration::from_millis(100));
     }

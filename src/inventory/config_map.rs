@@ -14,7 +14,7 @@ use crate::links::references::{Word, words};
 pub struct ConfigMapObject {
     pub metadata: Meta,
     data: BTreeMap<Str, Scanned>,
-    binary_data: BTreeMap<Str, ByteString>,
+    binary_data: BTreeMap<Str, String>,
 }
 
 /// A value, reduced while it is parsed.
@@ -24,6 +24,12 @@ impl<'de> Deserialize<'de> for Scanned {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer).map(|text| Self(words(&text)))
     }
+}
+
+/// Kubernetes allows line breaks in base64.
+fn decoded(base64: &str) -> String {
+    let bytes = ByteString::deserialize(serde_json::Value::from(base64.replace(['\r', '\n'], "")));
+    String::from_utf8_lossy(&bytes.unwrap_or_default().0).into_owned()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,10 +48,7 @@ pub struct Key {
 impl ConfigMap {
     pub fn new(object: &mut ConfigMapObject) -> Self {
         let text = std::mem::take(&mut object.data).into_iter().map(|(name, words)| (name, false, words.0));
-        let binary = object
-            .binary_data
-            .iter()
-            .map(|(name, bytes)| (name.clone(), true, words(&String::from_utf8_lossy(&bytes.0))));
+        let binary = object.binary_data.iter().map(|(name, bytes)| (name.clone(), true, words(&decoded(bytes))));
         Self {
             keys: text
                 .chain(binary)

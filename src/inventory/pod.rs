@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use compact_str::format_compact;
 use k8s_openapi::api::core::v1::{self as core, EnvVar, KeyToPath, PodSpec, PodTemplateSpec, Volume, VolumeMount};
 
+use crate::links::environment::is_optional;
 use crate::links::references::{Usage, words};
 use crate::links::variables::is_link_shaped;
 use crate::links::{Str, expand};
@@ -25,6 +26,7 @@ pub struct Container {
     pub index: usize,
     /// Without its tag or digest.
     pub image: Str,
+    pub has_env: bool,
     /// The link-shaped names that `env` is sure to set.
     pub sets: Box<[Str]>,
     /// Names that `env` sets only if an optional source has them.
@@ -104,6 +106,7 @@ impl Container {
             name: container.name.as_str().into(),
             is_init,
             index,
+            has_env: !env.is_empty(),
             image: repository(container.image.as_deref().unwrap_or_default()).into(),
             sets: env
                 .iter()
@@ -140,15 +143,6 @@ impl Optional {
             source: source.map(|map| (map.name.as_str().into(), map.key.as_str().into())),
         }
     }
-}
-
-fn is_optional(var: &EnvVar) -> bool {
-    var.value_from.as_ref().is_some_and(|from| {
-        let config_map = from.config_map_key_ref.as_ref().and_then(|source| source.optional);
-        let secret = from.secret_key_ref.as_ref().and_then(|source| source.optional);
-        let file = from.file_key_ref.as_ref().and_then(|source| source.optional);
-        config_map.or(secret).or(file) == Some(true)
-    })
 }
 
 fn repository(image: &str) -> &str {
@@ -200,6 +194,11 @@ fn mounted(volume: &Volume) -> impl Iterator<Item = (&str, &[KeyToPath])> {
 fn mounted_keys(mount: &VolumeMount, items: &[KeyToPath]) -> Box<[Str]> {
     match mount.sub_path.as_deref().filter(|path| !path.is_empty() && !path.contains('/') && *path != ".") {
         Some(key) if items.is_empty() => [key.into()].into(),
+        Some(path) => items
+            .iter()
+            .filter(|item| item.path.split('/').next() == Some(path))
+            .map(|item| item.key.as_str().into())
+            .collect(),
         _ => items.iter().map(|item| item.key.as_str().into()).collect(),
     }
 }

@@ -118,7 +118,14 @@ impl Environment {
 
     fn declared(&self, var: &EnvVar, around: &Surroundings) -> Option<Definition> {
         match (&var.value_from, var.value.as_deref().unwrap_or_default()) {
-            (Some(source), "") => from_source(source, around),
+            (Some(source), "") => from_source(source, around).map(|mut definition| {
+                // If an optional source lacks the key, what the name had before shows through.
+                if let (true, Some(hint), Some(weaker)) = (is_optional(var), &mut definition.hint, self.get(&var.name))
+                {
+                    *hint = format!("{hint} or {}", weaker.text());
+                }
+                definition
+            }),
             (_, text) => Some(self.expanded(text)),
         }
     }
@@ -136,12 +143,22 @@ impl Environment {
     }
 }
 
+/// Whether the entry defines nothing when its source lacks the key.
+pub fn is_optional(var: &EnvVar) -> bool {
+    var.value_from.as_ref().is_some_and(|from| {
+        let config_map = from.config_map_key_ref.as_ref().and_then(|source| source.optional);
+        let secret = from.secret_key_ref.as_ref().and_then(|source| source.optional);
+        let file = from.file_key_ref.as_ref().and_then(|source| source.optional);
+        config_map.or(secret).or(file) == Some(true)
+    })
+}
+
 fn from_source(source: &EnvVarSource, around: &Surroundings) -> Option<Definition> {
     if let Some(map) = &source.config_map_key_ref {
         let origin = format!("configmap/{}", map.name);
         return match around.config_maps.get(&map.name).and_then(|data| data.get(&map.key)) {
             Some(value) => Some(Definition::known(value, origin)),
-            None if map.optional == Some(true) => None,
+            None if map.optional == Some(true) && around.config_maps.contains_key(&map.name) => None,
             None => Some(Definition::unknown(format!("<key {}, not found>", map.key), origin)),
         };
     }

@@ -51,9 +51,11 @@ fn is_word(byte: &u8) -> bool {
 }
 
 fn classify(before: &str, word: &str, after: &str) -> Option<Word> {
-    // In `\nDB_PORT` the first letter is syntax.
     let word = match word.as_bytes() {
+        // In `\nDB_PORT` the first letter is an escape.
         [b'n' | b't', ..] if before.ends_with('\\') => &word[1..],
+        // supervisord's syntax
+        [b'E', b'N', b'V', b'_', ..] if before.ends_with("%(") => &word[4..],
         _ => word,
     };
     if is_link_shaped(word) && !word.ends_with('_') {
@@ -64,10 +66,22 @@ fn classify(before: &str, word: &str, after: &str) -> Option<Word> {
         let usage = if is_url && wants_a_number(before, after) { Usage::Number } else { Usage::Named };
         return Some(Word { name: word.into(), usage });
     }
-    let at = word.find("_SERVICE_HOST").or_else(|| word.find("_SERVICE_PORT"))?;
-    let (stem, tail) = (&word[..at], &word[at + "_SERVICE_HOST".len()..]);
-    let is_built = (tail.is_empty() || tail.starts_with('_')) && stem != "KUBERNETES";
-    is_built.then(|| Word { name: word[at..].chars().take(80).collect(), usage: Usage::Built })
+    // `${SERVICE}_PORT_80_TCP_ADDR` lacks its start, and `DB_PORT_${PORT}_TCP_ADDR` its middle.
+    let lacks_start = word.starts_with("_PORT_") && is_link_shaped(&format!("X{word}"));
+    let rest = after
+        .get(..after.floor_char_boundary(48))
+        .unwrap_or_default()
+        .split(char::is_whitespace)
+        .next()
+        .unwrap_or_default();
+    let lacks_middle =
+        word.ends_with("_PORT_") && ["_TCP", "_UDP", "_SCTP"].iter().any(|protocol| rest.contains(protocol));
+    let at = match (word.find("_SERVICE_PORT"), word.rfind("_SERVICE_HOST")) {
+        (Some(at), _) if matches!(word.as_bytes().get(at + "_SERVICE_PORT".len()), None | Some(b'_')) => at,
+        (_, Some(at)) if word.trim_end_matches('_').ends_with("_SERVICE_HOST") => at,
+        _ => word.find("_PORT_").filter(|_| lacks_start || lacks_middle)?,
+    };
+    (&word[..at] != "KUBERNETES").then(|| Word { name: word[at..].chars().take(80).collect(), usage: Usage::Built })
 }
 
 fn starts_with_number(text: &str) -> bool {
@@ -83,6 +97,10 @@ fn is_given_a_number(before: &str, after: &str) -> bool {
 }
 
 fn wants_a_number(before: &str, after: &str) -> bool {
+    // In bash, `${X:6}` drops the `tcp://`.
+    if matches!(after.as_bytes(), [b':', b'0'..=b'9', b'}', ..]) {
+        return false;
+    }
     // `${X:-6379}`, `${X:6379}`, `getenv("X", 6379)`, `env.X || 6379`
     let default =
         [":-", ":=", ":", "-", "=", "\",", "',", " ||", " ??"].iter().find_map(|lead| after.strip_prefix(lead));
@@ -159,6 +177,13 @@ mod tests {
             ("'%s_SERVICE_PORT' % name", Some(("_SERVICE_PORT", Built))),
             ("DB_SERVICE_PORT_${kind}", Some(("_SERVICE_PORT_", Built))),
             ("KUBERNETES_SERVICE_PORT_${kind}", None),
+            ("os.environ[name + '_SERVICE_PORT']", Some(("_SERVICE_PORT", Built))),
+            ("${RELEASE}_DB_SERVICE_HOST", Some(("_SERVICE_HOST", Built))),
+            ("${NAME}_PORT_80_TCP_ADDR", Some(("_PORT_80_TCP_ADDR", Built))),
+            ("DB_PORT_${P}_TCP_ADDR", Some(("_PORT_", Built))),
+            ("%(ENV_DB_SERVICE_HOST)s", Some(("DB_SERVICE_HOST", Named))),
+            ("nc ${DB_PORT:6}", Some(("DB_PORT", Named))),
+            ("${FOO_SERVICE_HOST_NAME} ${X}_PORT LISTEN_PORT_${N}", None),
             ("DB_PORT=5432", None),
             ("\"DB_PORT\": \"5432\"", None),
             ("${server.port} DB_SERVICE_HOSTNAME MY_PORTAL é_PORT", None),

@@ -134,10 +134,12 @@ pub fn shout(name: &str) -> Str {
 pub fn splits(variable: &str) -> impl Iterator<Item = (Str, &str)> {
     // A Service's name has at most 63 characters, all of them from a DNS label.
     let name = variable.bytes().take(64).take_while(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || *b == b'_');
-    name.enumerate().filter(|&(at, byte)| at > 0 && byte == b'_' && is_suffix(&variable[at..])).map(|(at, _)| {
-        let name = variable[..at].chars().map(|c| if c == '_' { '-' } else { c.to_ascii_lowercase() });
-        (name.collect(), &variable[at..])
-    })
+    name.enumerate().filter(|&(at, byte)| byte == b'_' && !variable.starts_with('_') && is_suffix(&variable[at..])).map(
+        |(at, _)| {
+            let name = variable[..at].chars().map(|c| if c == '_' { '-' } else { c.to_ascii_lowercase() });
+            (name.collect(), &variable[at..])
+        },
+    )
 }
 
 /// Whether some Service could give this variable.

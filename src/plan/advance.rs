@@ -246,15 +246,18 @@ impl Step<'_, '_> {
         if let Some(spec) = self.case.spec() {
             (run.soak, run.deadline) = (spec.rollout.soak_seconds, spec.rollout.progress_deadline_seconds);
         }
-        // Scaling, or resuming, gives the rollout new work and so a new deadline.
-        if workload.generation > entry.generation {
-            (entry.generation, run.progress_at) = (workload.generation, now);
+        if workload.paused {
+            // Whatever is ready when it resumes counts as progress.
+            run.high = -1;
         }
         let Some(live) = self.pass.input.live else { return Verdict::Wait };
         let seen = live.evidence.pods.get(&workload.uid).filter(|(generation, _)| *generation == workload.generation);
         let Some((_, pods)) = seen.filter(|_| workload.status.observed && !workload.paused) else {
             return Verdict::Wait;
         };
+        if std::mem::replace(&mut entry.generation, workload.generation) < workload.generation {
+            verdict::allow_for_edit(run, pods, now);
+        }
         if entry.phase != Phase::Released {
             let stuck = verdict::stuck(workload, run, pods)
                 .map(|pod| Action::DeletePod { name: pod.name.clone(), uid: pod.uid.clone() });
@@ -351,8 +354,14 @@ impl Step<'_, '_> {
             Some(Reason::StillDown) => is_new_release || (status.available > 0 && self.pass.level < Level::OverLimit),
             _ => false,
         };
-        if is_first_scale_up && !is_new_release && self.case.may_start() && self.case.mode() == Some(Mode::Enforce) {
-            self.running(Phase::Disabling, Some(&entry))
+        // It failed at `OverLimit`, where we could not roll back. Now we can.
+        let is_owed_a_rollback =
+            entry.reason == Some(Reason::StillDown) && self.pass.level < Level::OverLimit && status.is_rolling();
+        let may_roll_back = !is_new_release && self.case.may_start() && self.case.mode() == Some(Mode::Enforce);
+        if may_roll_back && (is_first_scale_up || is_owed_a_rollback) {
+            let mut reopened = self.running(Phase::Disabling, Some(&entry));
+            reopened.run.get_or_insert_default().healing = is_owed_a_rollback;
+            reopened
         } else if is_worth_watching {
             self.running(Phase::Released, Some(&entry))
         } else {

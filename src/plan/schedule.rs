@@ -52,6 +52,8 @@ pub(super) fn schedule(cases: &mut [Case], pass: &Pass, effects: &mut Effects) {
         let phase = if spec.mode == Mode::Restore { Phase::Restoring } else { Phase::Disabling };
         match obstacle(case, &spec.rollout, pass, &room, effects) {
             Some(reason) => case.reason = Some(reason),
+            // Nothing may jump the queue while the one before it waits for its history.
+            None if effects.wants_history => {}
             None if is_vetoed(case, pass, effects) => {}
             None => start(case, phase, is_healable(case, pass), pass, &mut room, effects),
         }
@@ -61,7 +63,7 @@ pub(super) fn schedule(cases: &mut [Case], pass: &Pass, effects: &mut Effects) {
 /// A dependent must not stay cut off: no window, slot or failure count holds this up.
 fn needs_links_back(case: &Case, pass: &Pass) -> bool {
     let is_ours = case.workload.setting == Setting::Ours
-        && matches!(case.phase(), Some(Phase::Changed | Phase::Released | Phase::Disabling));
+        && matches!(case.phase(), Some(Phase::Changed | Phase::Released | Phase::Disabling | Phase::RestoreFailed));
     let is_current = case.entry.as_ref().is_some_and(|entry| case.workload.generation >= entry.generation);
     is_ours
         && is_current

@@ -23,8 +23,6 @@ const FILE_BYTES: u64 = 1 << 30;
 pub struct Origin {
     pub file: Arc<str>,
     pub lines: Lines,
-    pub api_version: crate::links::Str,
-    pub has_namespace: bool,
 }
 
 pub struct Manifest {
@@ -125,7 +123,19 @@ impl<'a> Reader<'a> {
             return;
         };
         self.objects += 1;
-        let Some(source) = Source::of(api_version, kind) else { return };
+        let Some(source) = Source::of(api_version, kind) else {
+            // A custom resource's group has a dot in it. Anything else by a name of ours is a slip.
+            let is_custom = api_version.split_once('/').is_some_and(|(group, _)| group.contains('.'));
+            let meant = Source::all()
+                .find(|source| source.kind().eq_ignore_ascii_case(kind.trim_matches(|c: char| !c.is_alphabetic())));
+            if let Some(meant) = meant.filter(|_| !is_custom) {
+                fail(
+                    "kind",
+                    &format_args!("{api_version:?} has no kind {kind:?}; {} has {}", meant.api_version(), meant.kind()),
+                );
+            }
+            return;
+        };
         if let Some(path) = placeholder(&object, source) {
             return fail(&path, &UNRENDERED);
         }
@@ -140,12 +150,10 @@ impl<'a> Reader<'a> {
                 return fail(&path, &format_args!("{path}: {error}"));
             }
         };
-        let has_namespace = !item.namespace.is_empty();
-        if source.is_namespaced() && !has_namespace {
+        if source.is_namespaced() && item.namespace.is_empty() {
             item.namespace = self.namespace.into();
         }
-        let origin =
-            Origin { file: file.clone(), lines: lines.shrink(), api_version: api_version.into(), has_namespace };
+        let origin = Origin { file: file.clone(), lines: lines.shrink() };
         (self.each)(Manifest { source, item, origin, object });
     }
 }

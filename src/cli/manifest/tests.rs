@@ -33,6 +33,8 @@ fn every_spelling_of_a_manifest_gives_the_same_object() {
         serde_json::to_string_pretty(&object).unwrap().replace("  ", "\t"),
         format!("{{\"emoji\": \"\\ud83d\\ude00 \\/\"}}\n{object}{{}}"),
         json!([object]).to_string(),
+        format!("all: &all [{object}]\napiVersion: v1\nkind: List\nitems: *all"),
+        json!({"apiVersion": "v1", "items": [{"metadata": object["metadata"], "spec": object["spec"]}], "kind": "ServiceList"}).to_string(),
         json!({"apiVersion": "v1", "items": [{"kind": "List", "apiVersion": "v1", "items": [object]}], "kind": "List"}).to_string(),
         r#"{"kind": "ServiceList", "apiVersion": "v1", "items": [{"metadata": {"name": "db"}, "spec": {"ports": [{"port": 80.0}]}}]}"#.into(),
     ];
@@ -62,6 +64,8 @@ fn a_broken_document_is_named_and_the_rest_is_read() {
     let bomb: String = (1..30).map(|at| format!("a{at}: &a{at} [*a{0}, *a{0}, *a{0}, *a{0}]\n", at - 1)).collect();
     let tower: String = (1..200).map(|at| format!("a{at}: &a{at} [*a{}]\n", at - 1)).collect();
     for (document, error) in [
+        (SERVICE.repeat(2), "f:10: a second kind"),
+        (SERVICE.replace("Service", "service"), "f:3: \"v1\" has no kind \"service\""),
         (SERVICE.replace("80", "eighty"), "f:8: spec.ports[0].port: invalid type"),
         (SERVICE.replace("db", "{{ .Release.Name }}"), "f:5: an unrendered template"),
         (SERVICE.replace("db", "db-{{ .Release.Name }}"), "f:5: an unrendered template"),

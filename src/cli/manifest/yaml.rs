@@ -36,8 +36,12 @@ pub fn read(document: &str, lines_before: u32, each: &mut dyn FnMut(Value, Lines
     loop {
         match builder.next()? {
             Event::StreamEnd => return Ok(()),
-            Event::SequenceStart(..) => builder.items(&Map::new(), 1)?,
-            event @ (Event::MappingStart(..) | Event::Scalar(..)) => builder.object(event, 0, &Map::new())?,
+            Event::SequenceStart(..) => {
+                builder.items(1)?.into_iter().for_each(|(item, lines)| (builder.each)(item, lines))
+            }
+            event @ (Event::MappingStart(..) | Event::Scalar(..)) => {
+                builder.object(event, 0).map(|(object, lines)| (builder.each)(object, lines))?
+            }
             _ => {}
         }
     }
@@ -78,30 +82,42 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn object(&mut self, event: Event<'a>, depth: usize, list: &Map<String, Value>) -> Result<(), Broken> {
+    fn object(&mut self, event: Event<'a>, depth: usize) -> Result<(Value, Lines), Broken> {
         let outer = std::mem::replace(&mut self.lines, Lines::starting_at(self.line));
-        let mut value = self.node(event, Trail::default(), depth)?;
-        // The API server leaves the kind off the items of a ServiceList.
+        let value = self.node(event, Trail::default(), depth)?;
+        Ok((value, std::mem::replace(&mut self.lines, outer)))
+    }
+
+    /// Hands over a list's items, but returns those with no kind: the list's own may come after them.
+    fn items(&mut self, depth: usize) -> Result<Vec<(Value, Lines)>, Broken> {
+        let mut kindless = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd => return Ok(kindless),
+                event => match self.object(event, depth)? {
+                    (item, lines) if item["kind"].is_null() => kindless.push((item, lines)),
+                    (item, lines) => (self.each)(item, lines),
+                },
+            }
+        }
+    }
+
+    /// Hands over what is left of a list. The API server leaves the kind off the items of a ServiceList.
+    fn finish_list(&mut self, list: &mut Map<String, Value>, mut items: Vec<(Value, Lines)>) {
+        if let Some(Value::Array(aliased)) = list.remove("items") {
+            items.extend(aliased.into_iter().map(|item| (item, Lines::starting_at(self.lines.of("items")))));
+        }
         let kind = list
             .get("kind")
             .and_then(Value::as_str)
             .and_then(|kind| kind.strip_suffix("List"))
             .filter(|kind| !kind.is_empty());
-        if let (Some(object), Some(kind), Some(version)) = (value.as_object_mut(), kind, list.get("apiVersion")) {
-            object.entry("kind").or_insert_with(|| kind.into());
-            object.entry("apiVersion").or_insert_with(|| version.clone());
-        }
-        let lines = std::mem::replace(&mut self.lines, outer);
-        (self.each)(value, lines);
-        Ok(())
-    }
-
-    fn items(&mut self, list: &Map<String, Value>, depth: usize) -> Result<(), Broken> {
-        loop {
-            match self.next()? {
-                Event::SequenceEnd => return Ok(()),
-                event => self.object(event, depth, list)?,
+        for (mut item, lines) in items {
+            if let (Some(item), Some(kind), Some(version)) = (item.as_object_mut(), kind, list.get("apiVersion")) {
+                item.entry("kind").or_insert_with(|| kind.into());
+                item.entry("apiVersion").or_insert_with(|| version.clone());
             }
+            (self.each)(item, lines);
         }
     }
 
@@ -154,6 +170,10 @@ impl<'a> Builder<'a> {
         loop {
             let event = self.next()?;
             if event == Event::SequenceEnd {
+                // An empty entry among strings is an empty string.
+                if items.iter().all(|item: &Value| item.is_string() || item.is_null()) {
+                    items.iter_mut().filter(|item| item.is_null()).for_each(|item| *item = "".into());
+                }
                 return Ok(items.into());
             }
             let trail = trail.to(&items.len().to_compact_string());
@@ -164,6 +184,7 @@ impl<'a> Builder<'a> {
 
     fn mapping(&mut self, trail: Trail, depth: usize) -> Result<Value, Broken> {
         let (mut map, mut merged, is_top) = (Map::new(), Vec::new(), trail == Trail::default());
+        let mut kindless = Vec::new();
         loop {
             let (key, is_merge) = match self.next()? {
                 Event::MappingEnd => break,
@@ -174,11 +195,14 @@ impl<'a> Builder<'a> {
                     other => (other.to_string(), false),
                 },
             };
+            if is_top && key == "kind" && map.contains_key("kind") {
+                return Err(self.broken("a second kind in one document; is a --- missing?"));
+            }
             self.bytes += key.len();
             let trail = trail.to(&key);
             self.lines.note(trail, self.line);
             match self.next()? {
-                Event::SequenceStart(..) if is_top && key == "items" => self.items(&map, depth + 1)?,
+                Event::SequenceStart(..) if is_top && key == "items" => kindless = self.items(depth + 1)?,
                 event if is_merge => merged.push(self.node(event, trail, depth + 1)?),
                 event => drop(map.insert(key, self.node(event, trail, depth + 1)?)),
             }
@@ -193,6 +217,9 @@ impl<'a> Builder<'a> {
             for (key, value) in source {
                 map.entry(key).or_insert(value);
             }
+        }
+        if is_top {
+            self.finish_list(&mut map, kindless);
         }
         // To the API server a null is a field left out.
         map.retain(|_, value| !value.is_null());

@@ -1,6 +1,9 @@
-//! `scan` as strategic-merge patches for kustomize, so that the source says what the cluster does.
+//! `scan` as a kustomize component, so that the source says what the cluster does.
+//!
+//! The patches are JSON patches. A strategic merge, however small, makes kustomize collapse list
+//! entries that share a key, such as port 53 over both UDP and TCP.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
@@ -11,152 +14,150 @@ use crate::checks::Dependency;
 use crate::cli::scan::Scan;
 use crate::inventory::Namespace;
 use crate::inventory::workload::{Setting, Workload};
-use crate::links::variables::{Linked, shout};
+use crate::links::variables::shout;
 
 const HEADER: &str = "\
-# Turns service links off. Save this beside your kustomization.yaml, and add to that:
-#   patches:
-#     - path: servicelinks.yaml
+# Turns service links off. Save this as servicelinks/kustomization.yaml, and add to your own:
+#   components: [servicelinks]
 # \"No reference found\" is not \"safe\": a program may read a link that only its image names.
 ";
 
 pub fn write(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
     out.write_all(HEADER.as_bytes())?;
-    for plan in &scan.plans {
+    let rows = || scan.plans.iter().flat_map(|plan| plan.report.workloads.iter().map(move |row| (plan, row)));
+    let mut namesakes = HashMap::<_, usize>::new();
+    rows().for_each(|(_, row)| *namesakes.entry((row.kind, &row.name)).or_default() += 1);
+    let mut patches = Vec::new();
+    for (plan, row) in rows() {
         let name = plan.report.name.as_str();
         let Some(namespace) = scan.survey.inventory.namespaces.get(name) else { continue };
-        for report in &plan.report.workloads {
-            let Some(workload) =
-                namespace.workload(report.kind, &report.name).filter(|workload| workload.setting != Setting::Theirs)
-            else {
-                continue;
-            };
-            let origin = scan.survey.origin(name, workload.kind.into(), &workload.name);
-            let subject = Subject {
-                workload,
-                namespace,
-                written_namespace: origin.is_none_or(|origin| origin.has_namespace).then_some(name),
-                api_version: origin.map_or(workload.kind.api_version(), |origin| &origin.api_version),
-                dependencies: plan.dependencies.get(&(workload.kind, workload.name.clone())).map_or(&[], Vec::as_slice),
-            };
-            let title = format!("{} {name}/{}", workload.kind, workload.name);
-            match subject.patch(report) {
-                Ok(patch) => {
-                    let comments: String = subject
-                        .cautions()
-                        .iter()
-                        .map(|text| format!("# REVIEW {}: {}\n", clean(&title), clean(text)))
-                        .collect();
-                    out.write_all(yaml_document(&patch)?.replacen('\n', &format!("\n{comments}"), 1).as_bytes())?;
+        let Some(workload) =
+            namespace.workload(row.kind, &row.name).filter(|workload| workload.setting != Setting::Theirs)
+        else {
+            continue;
+        };
+        let dependencies = plan.dependencies.get(&(row.kind, workload.name.clone())).map_or(&[][..], Vec::as_slice);
+        let (subject, title) =
+            (Subject { workload, namespace, dependencies }, clean(format_args!("{} {name}/{}", row.kind, row.name)));
+        match subject.operations(row) {
+            Ok(operations) => {
+                subject.cautions().iter().try_for_each(|text| writeln!(out, "# REVIEW {title}: {}", clean(text)))?;
+                let mut target = json!({"kind": row.kind, "name": pattern(&row.name)});
+                // A base often has no namespace until an overlay gives it one, so it is named only where needed.
+                if namesakes.get(&(row.kind, &row.name)) > Some(&1) {
+                    target["namespace"] = pattern(name).into();
                 }
-                Err(cause) => writeln!(out, "# No patch for {}: {}", clean(title), clean(cause))?,
+                let lines: String = operations.iter().map(|operation| format!("- {}\n", ascii(operation))).collect();
+                patches.push(json!({"target": target, "patch": lines}));
             }
+            Err(cause) => writeln!(out, "# No patch for {title}: {}", clean(cause))?,
         }
     }
-    Ok(())
+    let component = json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "patches": patches});
+    out.write_all(yaml_document(&component)?.as_bytes())
+}
+
+/// A target's name is a regular expression.
+fn pattern(name: &str) -> String {
+    name.chars()
+        .map(
+            |c| {
+                if c.is_ascii_alphanumeric() || c == '-' { c.to_string() } else { format!("\\x{{{:x}}}", u32::from(c)) }
+            },
+        )
+        .collect()
+}
+
+/// JSON is YAML too, but only once what YAML takes for a line break is escaped.
+fn ascii(value: &Value) -> String {
+    value
+        .to_string()
+        .chars()
+        .map(|c| if (' '..='~').contains(&c) { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) })
+        .collect()
 }
 
 struct Subject<'a> {
     workload: &'a Workload,
     namespace: &'a Namespace,
-    /// A patch must name its target just as the source does.
-    written_namespace: Option<&'a str>,
-    api_version: &'a str,
     dependencies: &'a [Dependency],
 }
 
 impl Subject<'_> {
-    fn patch(&self, report: &WorkloadReport) -> Result<Value, String> {
+    fn operations(&self, row: &WorkloadReport) -> Result<Vec<Value>, String> {
         let workload = self.workload;
-        let is_held = matches!(report.state, State::RolledBack | State::RollingBack | State::RemovedByOwner);
-        if is_held
-            || workload.ignored
-            || workload.owner.is_some()
-            || workload.setting == Setting::On
-            || report.reason == Some(Reason::Owned)
-        {
-            return Err(report.message.clone());
+        let is_held = matches!(row.state, State::RolledBack | State::RollingBack | State::RemovedByOwner);
+        let is_owned = workload.owner.is_some() || row.reason == Some(Reason::Owned);
+        if is_held || is_owned || workload.ignored || workload.setting == Setting::On {
+            return Err(row.message.clone());
         }
-        let mut spec = json!({"enableServiceLinks": false});
-        let mut lists: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
+        let spec = format!("/{}", workload.kind.path("spec").replace('.', "/"));
+        let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
+        let mut operations = Vec::new();
         for container in &workload.pod.containers {
+            // An init container that mounts a script often only copies it, for another container to run.
+            let is_handed_on = |found: &Dependency| {
+                found.path.contains("initContainers")
+                    && found.path.ends_with(']')
+                    && found.path.contains(".volumeMounts")
+                    && container.env_from.is_empty()
+            };
             let mut env = BTreeMap::new();
-            for dependency in self.dependencies.iter().filter(|dependency| dependency.container == container.name) {
-                let variable = &dependency.variable;
-                if container.sets.contains(variable)
-                    || container.optional.iter().any(|optional| optional.name == variable)
-                {
-                    return Err(format!(
-                        "{} reads the link {variable}, which env also sets. Edit that by hand.",
-                        dependency.path
-                    ));
-                }
-                env.insert(variable, self.value(dependency)?);
+            for found in
+                self.dependencies.iter().filter(|found| found.container == container.name || is_handed_on(found))
+            {
+                env.insert(&found.variable, self.value(found)?);
             }
-            // Kustomize puts a patch's entries first, which is where $(VAR) needs them.
-            let env: Vec<_> = env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+            let path = format!("{spec}/{}/{}", container.list(), container.index);
             if !env.is_empty() {
-                lists.entry(container.list()).or_default().push(json!({"name": container.name, "env": env}));
+                operations.push(json!({"op": "test", "path": format!("{path}/name"), "value": container.name}));
+                operations.extend((!container.has_env).then(|| add(format!("{path}/env"), json!([]))));
             }
+            // First, where every $(VAR) sees them and any entry of the container's own wins.
+            let entries = env.iter().map(|(name, value)| json!({"name": name, "value": value}));
+            operations.extend(entries.enumerate().map(|(at, entry)| add(format!("{path}/env/{at}"), entry)));
         }
-        if !lists.is_empty() && self.api_version != workload.kind.api_version() {
-            return Err(format!(
-                "kustomize can't merge the containers of {}. Move it to {} first.",
-                self.api_version,
-                workload.kind.api_version()
-            ));
-        }
-        for (list, patched) in lists {
-            // It would move the containers that a patch names to the front, too, so name them all, in order.
-            let in_order =
-                workload.pod.containers.iter().filter(|container| container.list() == list).map(|container| {
-                    patched
-                        .iter()
-                        .find(|entry| entry["name"] == container.name.as_str())
-                        .cloned()
-                        .unwrap_or_else(|| json!({"name": container.name}))
-                });
-            spec[list] = in_order.collect();
-        }
-        let mut patch = workload.kind.nest(json!({"spec": spec}));
-        patch["apiVersion"] = self.api_version.into();
-        patch["kind"] = json!(workload.kind);
-        patch["metadata"] = json!({"name": workload.name});
-        if let Some(namespace) = self.written_namespace {
-            patch["metadata"]["namespace"] = namespace.into();
-        }
-        Ok(patch)
+        operations.push(add(format!("{spec}/enableServiceLinks"), false.into()));
+        Ok(operations)
     }
 
     /// What the link would be if it held the Service's DNS name.
-    fn value(&self, Dependency { path, variable, service, .. }: &Dependency) -> Result<String, String> {
-        let service = service.as_ref().ok_or_else(|| {
-            format!("{path} builds names around {variable} at run time, so the links that it needs can't be listed.")
-        })?;
-        let host = self.written_namespace.map_or(service.to_string(), |namespace| format!("{service}.{namespace}.svc"));
-        let linked = self.namespace.links.get(service).filter(|_| self.namespace.links.givers(variable).count() == 1);
-        let value = linked
-            .map(|linked| Linked::at(linked, &host))
-            .and_then(|linked| linked.value(variable.strip_prefix(shout(service).as_str())?));
+    fn value(&self, found: &Dependency) -> Result<String, String> {
+        let Dependency { path, variable, .. } = found;
+        let Some(service) = &found.service else {
+            return Err(format!(
+                "{path} builds names around {variable} at run time, so the links that it needs can't be listed."
+            ));
+        };
+        if found.is_number {
+            return Err(format!("{path} wants a number from {variable}, and the link is a URL. Set it by hand."));
+        }
+        if found.is_doubtful && *variable == format!("{}_PORT", shout(service)) {
+            return Err(format!(
+                "an envFrom source that was not read may set {variable}, and a patch would override it."
+            ));
+        }
+        let links = &self.namespace.links;
+        let linked = links.get(service).filter(|_| links.givers(variable).count() == 1);
+        let value = linked.and_then(|linked| linked.at(service).value(variable.strip_prefix(shout(service).as_str())?));
         value
             .map(Into::into)
             .ok_or_else(|| format!("two Services give {variable}, so which one it means can't be told."))
     }
 
     fn cautions(&self) -> Vec<String> {
-        let containers = || self.workload.pod.containers.iter();
-        let unseen = containers()
-            .flat_map(|container| &container.config_maps)
-            .find(|used| !self.namespace.config_maps.contains_key(&used.name));
+        let mut used = self.workload.pod.containers.iter().flat_map(|container| &container.config_maps);
+        let unseen = used.find(|used| !self.namespace.config_maps.contains_key(&used.name));
         let mut cautions = Vec::from_iter(
             unseen.map(|used| format!("ConfigMap {} was not seen, and may refer to a link.", used.name)),
         );
         if !self.dependencies.is_empty() {
             cautions
                 .push("its links now hold DNS names. Check that it doesn't need an IP, or run before DNS does.".into());
-            if containers().flat_map(|container| &container.env_from).any(|source| source.config_map.is_none()) {
-                cautions.push("these entries override any of the same name in its Secrets.".into());
-            }
+        }
+        if self.dependencies.iter().any(|found| found.is_doubtful) {
+            cautions
+                .push("the new entries override any of the same name in envFrom sources that were not read.".into());
         }
         cautions
     }

@@ -100,6 +100,32 @@ fn a_soak_restarts_when_a_pod_is_unready_and_an_outage_runs_down_no_deadline() {
 }
 
 #[test]
+fn scaling_buys_a_stuck_rollout_no_time_and_one_drained_node_fails_no_long_soak() {
+    let pod = |name: &str, ready| PodView {
+        name: name.into(),
+        uid: "p".into(),
+        lineage: Lineage::Current,
+        created: 0,
+        ready,
+        crash: None,
+        waiting: None,
+    };
+    let (ready, unready) = ([pod("p", true)], [pod("p", false)]);
+    let mut run = Run { soak: 3600, deadline: 600, ..Run::default() };
+    verdict::allow_for_edit(&mut run, &unready, 590);
+    assert!(matches!(judge(&mut run.clone(), &web(), &unready, true, 600, 0), Verdict::Failed(..)));
+    for (now, pods) in [(10, &ready), (2000, &unready), (2100, &ready)] {
+        assert_eq!(judge(&mut run, &web(), pods, true, now, 0), Verdict::Wait);
+    }
+    assert!(matches!(judge(&mut run, &web(), &unready, true, 3000, 0), Verdict::Failed(..)));
+
+    let mut partitioned = Workload { kind: Kind::StatefulSet, ..web() };
+    (partitioned.status.wanted, partitioned.status.first_ordinal) = (2, 1);
+    let pods = [PodView { crash: Some("long ago".into()), ..pod("web-0", true) }, pod("web-1", false)];
+    assert_eq!(judge(&mut Run { deadline: 600, ..Run::default() }, &partitioned, &pods, true, 1, 0), Verdict::Wait);
+}
+
+#[test]
 fn only_the_templates_own_containers_in_our_revision_are_judged() {
     let workload = web();
     let revision = |uid: &str, is_off| evidence::Revision {
