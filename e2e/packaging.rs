@@ -30,10 +30,10 @@ fn the_crds_and_the_kustomize_base_are_as_generated() {
     let mut from_chart = parse_yaml(&template("crds.install=true").ok());
     from_chart.retain(|object| object["kind"] == "CustomResourceDefinition");
     let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
-    assert_eq!(
-        from_chart,
-        parse_yaml(&read("crds/crds.yaml")).into_iter().map(|crd| crd.with(keep.clone())).collect::<Vec<_>>()
-    );
+    let generated: Vec<_> = parse_yaml(&read("crds/crds.yaml")).into_iter().map(|crd| crd.with(keep.clone())).collect();
+    // Helm writes 1.0 as 1.
+    let text = |crds| json!(crds).to_string().replace(".0,", ",").replace(".0}", "}");
+    assert!(text(from_chart) == text(generated), "the chart changes the CRDs");
 }
 
 #[test]

@@ -75,6 +75,7 @@ pub fn workload(mut notes: Notes, source: Source, object: &WorkloadObject) -> Ve
         notes.warn(Rule::InvalidValue, path, message);
     }
     for (at, claim) in spec.volume_claim_templates.iter().enumerate() {
+        // The API server leaves `.spec` out of this path, and we match it.
         storage::claim_sizes(
             &mut notes,
             &format!("spec.volumeClaimTemplates[{at}]"),

@@ -72,7 +72,9 @@ pub fn service_account(notes: &mut Notes, old_and_new: Option<(&str, &str)>) {
 }
 
 fn scheduling(notes: &mut Notes, pod: &PodSpec) {
-    values::node_labels(notes, "spec.nodeSelector", pod.node_selector.as_ref());
+    for key in pod.node_selector.iter().flat_map(BTreeMap::keys) {
+        values::node_label(notes, format_args!("spec.nodeSelector[{key}]"), key);
+    }
     for (at, constraint) in each(&pod.topology_spread_constraints) {
         values::node_label(
             notes,

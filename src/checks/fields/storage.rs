@@ -37,12 +37,11 @@ struct StorageSpec {
     node_affinity: VolumeNodeAffinity,
 }
 
-pub fn claim_sizes(notes: &mut Notes, claim: &str, resources: Option<&VolumeResourceRequirements>) {
-    let dot = if claim.is_empty() { "" } else { "." };
+pub fn claim_sizes(notes: &mut Notes, spec: &str, resources: Option<&VolumeResourceRequirements>) {
     for (field, list) in
         resources.iter().flat_map(|resources| [("requests", &resources.requests), ("limits", &resources.limits)])
     {
-        values::sizes(notes, format_args!("{claim}{dot}spec.resources.{field}"), list, &["storage"]);
+        values::sizes(notes, format_args!("{spec}.resources.{field}"), list, &["storage"]);
     }
 }
 
@@ -54,7 +53,7 @@ pub fn check(mut notes: Notes, source: Source, object: &StorageObject) -> Vec<Fi
             "This is deprecated since 1.8. Use spec.storageClassName.",
         );
     }
-    claim_sizes(&mut notes, "", object.spec.resources.as_ref());
+    claim_sizes(&mut notes, "spec", object.spec.resources.as_ref());
     values::sizes(&mut notes, "spec.capacity", &object.spec.capacity, &["storage"]);
     for (at, term) in
         object.spec.node_affinity.required.iter().flat_map(|required| required.node_selector_terms.iter().enumerate())
@@ -70,9 +69,15 @@ pub fn check(mut notes: Notes, source: Source, object: &StorageObject) -> Vec<Fi
             );
         }
     }
-    values::node_labels(&mut notes, "scheduling.nodeSelector", object.scheduling.node_selector.as_ref());
+    // Each of these two paths has a form of its own in the API server.
+    for key in object.scheduling.node_selector.iter().flat_map(BTreeMap::keys) {
+        values::node_label(&mut notes, "scheduling.nodeSelector", key);
+    }
+    for key in object.node_topology.match_labels.iter().flat_map(BTreeMap::keys) {
+        values::node_label(&mut notes, format_args!("nodeTopology.matchLabels.{key}"), key);
+    }
     values::sizes(&mut notes, "overhead.podFixed", &object.overhead.pod_fixed, &["memory", "ephemeral-storage"]);
-    values::node_labels(&mut notes, "nodeTopology.matchLabels", object.node_topology.match_labels.as_ref());
+
     for (at, expression) in each(&object.node_topology.match_expressions) {
         values::node_label(&mut notes, format_args!("nodeTopology.matchExpressions[{at}].key"), &expression.key);
     }

@@ -29,12 +29,6 @@ pub fn node_label(notes: &mut Notes, path: impl Display, key: &str) {
     notes.warn(Rule::DeprecatedLabel, path, format_args!("{key} is {when}. {instead}."));
 }
 
-pub fn node_labels(notes: &mut Notes, path: &str, labels: Option<&BTreeMap<String, String>>) {
-    for key in labels.into_iter().flat_map(BTreeMap::keys) {
-        node_label(notes, format_args!("{path}[{key}]"), key);
-    }
-}
-
 pub fn node_term(notes: &mut Notes, path: impl Display, term: &NodeSelectorTerm) {
     for (at, expression) in each(&term.match_expressions) {
         node_label(notes, format_args!("{path}.matchExpressions[{at}].key"), &expression.key);

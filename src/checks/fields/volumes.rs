@@ -34,7 +34,7 @@ pub fn check(notes: &mut Notes, pod: &PodSpec) {
         {
             storage::claim_sizes(
                 notes,
-                &format!("{path}.ephemeral.volumeClaimTemplate"),
+                &format!("{path}.ephemeral.volumeClaimTemplate.spec"),
                 template.spec.resources.as_ref(),
             );
         }
