@@ -93,6 +93,8 @@ impl Scene {
             .unwrap();
         hook["webhooks"][0]["clientConfig"] =
             json!({"url": format!("https://{}/admit", operator.address("webhook-addr"))});
+        // So that a busy machine makes no call fail open.
+        hook["webhooks"][0]["timeoutSeconds"] = 10.into();
         hook["webhooks"][0]["namespaceSelector"]["matchLabels"] = json!({"scene": self.name});
         self.cluster.kubectl("apply --server-side -f -", &hook.to_string()).ok();
     }

@@ -174,11 +174,11 @@ fn collision(service: &str, container: Value) -> Option<Severity> {
 #[test]
 fn every_reported_collision_is_flagged() {
     let known = "vllm=vllm/vllm-openai kafka=wurstmeister/kafka kafka=bitnami/kafka schema-registry=confluentinc/cp-schema-registry \
-        jaeger-agent=grafana/loki jaeger-agent=quay.io/prometheus/prometheus jaeger-agent=grafana/grafana jaeger-agent=traefik \
+        jaeger-agent=grafana/loki jaeger-agent=prometheus/prometheus jaeger-agent=grafana/grafana jaeger-agent=traefik \
         jaeger-agent=jaegertracing/jaeger-query kafka-rest=confluentinc/cp-kafka-rest redis=netboxcommunity/netbox \
-        redis=ghcr.io/misp/misp-modules db=seafileltd/seafile-mc mysql=kubeflowkatib/katib-db-manager server=docker.elastic.co/kibana/kibana \
-        api=gotenberg/gotenberg rest=tabulario/iceberg-rest webhook=gcr.io/github.com/google/knative-gcp/cmd/webhook registry-auth=registry \
-        registry=ghcr.io/apigee/registry-server authelia=authelia/authelia authelia-db=authelia/authelia paperless=paperless-ngx/paperless-ngx \
+        redis=misp/misp-modules db=seafileltd/seafile-mc mysql=kubeflowkatib/katib-db-manager server=kibana/kibana \
+        api=gotenberg/gotenberg rest=tabulario/iceberg-rest webhook=google/knative-gcp/cmd/webhook registry-auth=registry \
+        registry=apigee/registry-server authelia=authelia/authelia authelia-db=authelia/authelia paperless=paperless-ngx/paperless-ngx \
         immich=immich-app/immich-server immich=immich-app/immich-machine-learning spark-master=bde2020/spark-master \
         spark-worker=bde2020/spark-worker bazel-remote=buchgr/bazel-remote-cache komodo=moghtech/komodo-core gitbucket=gitbucket/gitbucket \
         pgadmin=fenglc/pgadmin4 pact-broker=pactfoundation/pact-broker centrifugo=centrifugo/centrifugo dify=langgenius/dify-api \

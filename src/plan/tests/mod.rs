@@ -60,6 +60,18 @@ fn changes_that_restart_nothing_go_in_batches_until_the_ledger_is_full() {
     assert!(full.ledger.len() > 6500 && serde_json::to_string(&full.ledger).unwrap().len() < 900_000);
 }
 
+fn pod(name: &str, ready: bool) -> PodView {
+    PodView {
+        name: name.into(),
+        uid: name.into(),
+        lineage: Lineage::Current,
+        created: 0,
+        ready,
+        crash: None,
+        waiting: None,
+    }
+}
+
 fn web() -> Workload {
     let status = json!({"observedGeneration": 1});
     inventory_of([stored("web", 1, status)]).namespaces["shop"].workload(Kind::Deployment, "web").unwrap().clone()
@@ -67,17 +79,7 @@ fn web() -> Workload {
 
 #[test]
 fn a_soak_restarts_when_a_pod_is_unready_and_an_outage_runs_down_no_deadline() {
-    let pod = |ready| {
-        [PodView {
-            name: "p".into(),
-            uid: "p".into(),
-            lineage: Lineage::Current,
-            created: 0,
-            ready,
-            crash: None,
-            waiting: None,
-        }]
-    };
+    let pod = |ready| [pod("p", ready)];
     let mut run = Run { soak: 60, deadline: 600, ..Run::default() };
     for (now, ready, steady_since, has_ended) in [
         (10, true, 0, false),
@@ -101,15 +103,6 @@ fn a_soak_restarts_when_a_pod_is_unready_and_an_outage_runs_down_no_deadline() {
 
 #[test]
 fn scaling_buys_a_stuck_rollout_no_time_and_one_drained_node_fails_no_long_soak() {
-    let pod = |name: &str, ready| PodView {
-        name: name.into(),
-        uid: "p".into(),
-        lineage: Lineage::Current,
-        created: 0,
-        ready,
-        crash: None,
-        waiting: None,
-    };
     let (ready, unready) = ([pod("p", true)], [pod("p", false)]);
     let mut run = Run { soak: 3600, deadline: 600, ..Run::default() };
     verdict::allow_for_edit(&mut run, &unready, 590);
