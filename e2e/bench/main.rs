@@ -26,10 +26,11 @@ mod measure;
 mod offline;
 mod online;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 7] = [
     ("files", offline::files),
     ("planner", offline::planner),
     ("fixture", online::fixture),
+    ("rate", online::rate),
     ("config-maps", online::config_maps),
     ("wide", online::wide),
     ("churn", online::churn),

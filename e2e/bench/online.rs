@@ -121,7 +121,7 @@ pub fn fixture() {
     service_to_metric(&cluster, &operator, "A Service change to its metric, p99");
     settle(&cluster);
     let before = Requests::now(&cluster);
-    let took = enforce(&cluster, &operator, 5000);
+    enforce(&cluster, &operator, 5000);
     settle(&cluster);
     let after = Requests::now(&cluster);
     let patches = after.since(&before, &["\"deployments\"", "\"PATCH\""]);
@@ -161,18 +161,49 @@ pub fn fixture() {
         "0, 0, 0.5%",
         writes + lists == 0.0 && share < 0.5,
     );
+}
+
+pub fn rate() {
+    let cluster = STANDARD.cluster("rate", true);
+    settle(&cluster);
+    let operator = start(&cluster, "--max-writes-per-second 0");
+    let (before, cpu) = (Requests::now(&cluster), cpu_seconds(operator.pid()));
+    let took = enforce(&cluster, &operator, 5000);
+    let (busy, after) = (cpu_seconds(operator.pid()) - cpu, Requests::now(&cluster));
+    let reports = after.since(&before, &[WRITES, "\"servicelinkreports\""]);
+    let controllers = |after: &Requests, before: &Requests| after.since(before, &["\"apps\"", "\"POST\"|\"PUT\""]);
+    let measured = format!(
+        "{took:.0} s, with {busy:.0} s of our CPU, {reports} report writes and {} writes by controllers",
+        controllers(&after, &before)
+    );
     drop((operator, cluster));
 
-    let cluster = STANDARD.cluster("fixture", true);
+    let cluster = STANDARD.cluster("rate", true);
     settle(&cluster);
-    let bare = bare_client(&cluster);
-    let baseline = format!("bare client: {:.0} a second", 5000.0 / bare);
+    let before = Requests::now(&cluster);
+    let sent = bare_client(&cluster);
+    let by_then = controllers(&Requests::now(&cluster), &before);
+    // The operator must wait for this before each second patch. The bare client leaves it as a backlog.
+    let is_observed = |team: usize| {
+        let list = cluster.get(&collection("Deployment", &format!("team-{team}")));
+        list["items"].items().iter().all(|item| item["status"]["observedGeneration"] == item["metadata"]["generation"])
+    };
+    let observed = sent + seconds(|| (0..STANDARD.namespaces).rev().for_each(|team| patiently(|| is_observed(team))));
+    let baseline = format!("bare client: {sent:.0} s to send, with {by_then} writes by controllers");
     row(
-        "Migrating 5,000: rate, cap lifted",
-        format!("{:.0} a second ({:.0}%)", 5000.0 / took, 100.0 * bare / took),
+        "Migrating 5,000 with the cap lifted",
+        format!("{:.0}%: {measured}", 100.0 * sent / took),
         &baseline,
-        "70%",
-        bare / took >= 0.7,
+        "70% of its rate",
+        sent / took >= 0.7,
+    );
+    let baseline = format!("bare client: {observed:.0} s");
+    row(
+        "The same, until the controller has seen every change",
+        format!("{:.0}%", 100.0 * observed / took),
+        &baseline,
+        "70% of its rate",
+        observed / took >= 0.7,
     );
 }
 
@@ -237,7 +268,16 @@ pub fn wide() {
     cluster.create("team-0", &policy("Audit").with(thresholds));
     settle(&cluster);
 
-    let before = Requests::now(&cluster);
+    // In a burst the API server writes Events of its own, about addresses.
+    let our_events = || {
+        let events = cluster.get(&collection("Event", "team-0"));
+        events["items"]
+            .items()
+            .iter()
+            .filter(|event| event["reportingComponent"] == "servicelinks.dev/operator")
+            .count()
+    };
+    let (before, events_before) = (Requests::now(&cluster), our_events());
     let took = seconds(|| {
         cluster.create_all((4000..5000).map(|at| ("team-0".into(), service(&format!("service-{at}")))));
         wait("the report", || {
@@ -247,8 +287,9 @@ pub fn wide() {
     });
     settle(&cluster);
     let after = Requests::now(&cluster);
-    let [reports, statuses, events] = ["\"servicelinkreports\"", "\"servicelinkpolicies\"", "\"events.k8s.io\""]
-        .map(|of| after.since(&before, &[WRITES, of]));
+    let [reports, statuses] =
+        ["\"servicelinkreports\"", "\"servicelinkpolicies\""].map(|of| after.since(&before, &[WRITES, of]));
+    let events = our_events() - events_before;
     let measured =
         format!("{reports} report and {statuses} status writes in {took:.1} s; {events} Events for 2 levels");
     row(
@@ -256,7 +297,7 @@ pub fn wide() {
         measured,
         "",
         "one a second each; one a level",
-        reports.max(statuses) <= took.ceil() + 1.0 && events <= 2.0,
+        reports.max(statuses) <= took.ceil() + 1.0 && events <= 2,
     );
     service_to_metric(&cluster, &operator, "A Service change to its metric among 5,000, p99");
 
@@ -269,7 +310,7 @@ pub fn wide() {
         cluster.get(&format!("{}/servicelinks", collection("ServiceLinkReport", "team-0")))["status"]["workloads"][0]["state"]
             == "Applied"
     });
-    // One of them is the report of the other namespace.
+    // The report of the other namespace is among them.
     let writes = Requests::now(&cluster).since(&before, &[WRITES, "\"servicelinkreports\""]);
     row(
         "Migrating 2,000 Deployments beside 5,000 Services",
