@@ -34,7 +34,7 @@ webhook:
   # For example cert-manager.io/inject-ca-from, to go with certSecret.
   annotations: {}
 
-# Enough for 10,000 Services and 5,000 workloads several times over: see docs/performance.md.
+# The request fits 10,000 Services and 5,000 workloads, and the limit several times that: see docs/performance.md.
 resources:
   requests: {cpu: 20m, memory: 48Mi}
   limits: {memory: 256Mi}

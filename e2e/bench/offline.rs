@@ -104,7 +104,7 @@ pub fn planner() {
     };
     for (figure, small, large) in [
         ("Inventory and planner, ten times the fixture", "100 100 50", "1000 100 50"),
-        ("The same objects in 10,000 namespaces", "1000 10 5", "10000 10 5"),
+        ("Inventory and planner, 10,000 namespaces", "1000 10 5", "10000 10 5"),
     ] {
         // Turn about, so that a slow spell of the machine falls on both.
         let runs = [(); 7].map(|()| [once(small), once(large)]);
