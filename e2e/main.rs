@@ -6,6 +6,7 @@ mod harness;
 
 mod admission;
 mod bad_input;
+mod batches;
 mod crashes;
 mod faults;
 mod levels;

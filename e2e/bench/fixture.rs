@@ -18,6 +18,15 @@ pub struct Shape {
     pub workloads: usize,
 }
 
+#[derive(Clone, Copy)]
+pub enum Controllers {
+    None,
+    /// Allowed 500 requests a second each.
+    Quick,
+    /// Allowed 20, which is kube-controller-manager's default.
+    AsShipped,
+}
+
 pub const STANDARD: Shape = Shape { namespaces: 100, services: 100, workloads: 50 };
 
 impl Shape {
@@ -47,20 +56,25 @@ impl Shape {
     }
 
     /// A control plane on a copy of a snapshot, which is made the first time.
-    pub fn cluster(self, part: &str, has_controllers: bool) -> Arc<Cluster> {
+    pub fn cluster(self, part: &str, controllers: Controllers) -> Arc<Cluster> {
         let snapshot = scratch(&format!("etcd-{}-{}-{}", self.namespaces, self.services, self.workloads));
         let working = scratch(&format!("etcd-{part}"));
         let _ = std::fs::remove_dir_all(&working);
-        let start = |no_controllers| {
-            Cluster::start(&[("ETCD_DIR", working.to_str().unwrap()), ("NO_CONTROLLERS", no_controllers)])
+        let start = |controllers| {
+            let setting = match controllers {
+                Controllers::None => ("NO_CONTROLLERS", "1"),
+                Controllers::Quick => ("CONTROLLER_QPS", "500"),
+                Controllers::AsShipped => ("CONTROLLER_QPS", "20"),
+            };
+            Cluster::start(&[("ETCD_DIR", working.to_str().unwrap()), setting])
         };
         if !snapshot.exists() {
             eprintln!("Loading {}; later runs start from it.", snapshot.display());
-            self.load(&start(""));
+            self.load(&start(Controllers::Quick));
             std::fs::rename(&working, &snapshot).unwrap();
         }
         run(Command::new("cp").arg("-a").arg(&snapshot).arg(&working), "").ok();
-        let cluster = start(if has_controllers { "" } else { "1" });
+        let cluster = start(controllers);
         cluster.install_crds();
         cluster
     }

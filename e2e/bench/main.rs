@@ -21,19 +21,23 @@ mod plan;
 #[path = "../../src/telemetry/mod.rs"]
 mod telemetry;
 
+mod drive;
 mod fixture;
+mod footprint;
 mod measure;
+mod migration;
 mod offline;
-mod online;
+mod wide;
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("files", offline::files),
     ("planner", offline::planner),
-    ("fixture", online::fixture),
-    ("rate", online::rate),
-    ("config-maps", online::config_maps),
-    ("wide", online::wide),
-    ("churn", online::churn),
+    ("fixture", footprint::fixture),
+    ("config-maps", footprint::config_maps),
+    ("rate", migration::rate),
+    ("owners", migration::owners),
+    ("wide", wide::wide),
+    ("churn", footprint::churn),
 ];
 
 fn main() {

@@ -90,7 +90,7 @@ pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
     for (name, namespace) in &inventory.namespaces {
         let input =
             Input { inventory: &inventory, name, namespace, settings, ledger, last_level: None, now: 0, live: None };
-        time += seconds(|| metrics.board.lock().post(name, Some(plan(&input).summary)));
+        time += seconds(|| metrics.board.lock().post(name, Some(plan(&input).summary), Default::default()));
     }
     drop(inventory);
     let memory = mebibytes(std::process::id(), "VmRSS").unwrap() - before;

@@ -95,7 +95,7 @@ pub struct NamespaceReport {
     pub bytes_estimated: bool,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq)]
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct Limits {
     /// Variables from which the level is Warning.

@@ -17,7 +17,6 @@ use crate::admission::{self, Webhook};
 use crate::api::policy::Selector;
 use crate::cluster::Cluster;
 use crate::controller::lease::Election;
-use crate::controller::writer::Writer;
 use crate::controller::{self, Options};
 use crate::plan::Settings;
 use crate::telemetry::metrics::Metrics;
@@ -34,7 +33,7 @@ pub struct Args {
     /// Start nothing while this many workloads in the cluster stand RolledBack
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     max_failures: u32,
-    /// The cap on writes to the API server. 0 lifts it
+    /// The cap on writes to the API server, and on batched changes that their controllers have yet to see. 0 lifts both
     #[arg(long, default_value_t = 50, value_name = "N")]
     max_writes_per_second: u32,
     /// Look after only the namespaces with these labels
@@ -116,6 +115,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
         namespaces: Selector { match_labels: args.namespace_selector.iter().cloned().collect(), ..Selector::default() },
         max_concurrent_rollouts: args.max_concurrent_rollouts,
         max_failures: args.max_failures,
+        max_writes_per_second: args.max_writes_per_second,
         identity: identity.clone(),
         webhook: args.webhook_addr.map(|_| Arc::default()),
     });
@@ -149,10 +149,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
         None => true,
     };
     cluster.start_watches().for_each(|watch| drop(tasks.spawn(watch)));
-    let term = |fence| {
-        let writer = Writer::new(client.clone(), fence, args.max_writes_per_second);
-        controller::run(cluster.clone(), metrics.clone(), options.clone(), writer, stop.clone())
-    };
+    let term = |fence| controller::run(cluster.clone(), metrics.clone(), options.clone(), fence, stop.clone());
     let work = async {
         let Some(mut election) = election else { return term(None).await };
         loop {

@@ -101,7 +101,7 @@ impl Survey {
             sources.filter(|source| namespace.is_none() || source.is_namespaced() || *source == Source::ClusterPolicy);
         let fetch = |source| {
             let (client, namespace) = (client.clone(), namespace.map(String::from));
-            tokio::spawn(async move { (source, list::items(&client, source, namespace.as_deref()).await) })
+            tokio::spawn(async move { (source, list::items(&client, source, namespace.as_deref(), |item| item).await) })
         };
         let mut lists: FuturesUnordered<_> = sources.map(fetch).collect();
         let (total, mut forbidden) = (lists.len(), Vec::new());

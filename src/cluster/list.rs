@@ -116,10 +116,16 @@ pub struct Listing {
     pub unreadable: Vec<ApiError>,
 }
 
-pub async fn items(client: &Client, source: Source, namespace: Option<&str>) -> Result<Listing, ApiError> {
+/// `shrink` sees each item as it arrives.
+pub async fn items(
+    client: &Client,
+    source: Source,
+    namespace: Option<&str>,
+    shrink: impl Fn(Item) -> Item,
+) -> Result<Listing, ApiError> {
     let (mut items, mut unreadable) = (Vec::new(), Vec::new());
     let keep = |json: &[u8]| match reduce(source, json) {
-        Ok((item, _)) => items.push(item),
+        Ok((item, _)) => items.push(shrink(item)),
         Err(error) => unreadable.push(error),
     };
     let version = each(client, &collection_of(source, namespace), "", JSON, keep).await?;

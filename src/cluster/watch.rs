@@ -67,7 +67,8 @@ async fn relist(cluster: &Cluster, source: Source, epoch: u64) -> Result<Option<
         cluster.inventory.write().kubernetes_minor = minor;
     }
     let is_absent = source.is_optional() && !cluster.client.serves(source).await?;
-    let listing = if is_absent { None } else { Some(list::items(&cluster.client, source, None).await?) };
+    let shrink = |item| cluster.inventory.read().without_known(item);
+    let listing = if is_absent { None } else { Some(list::items(&cluster.client, source, None, shrink).await?) };
     for error in listing.iter().flat_map(|listing| &listing.unreadable) {
         tracing::warn!(%error, "left an object out");
     }

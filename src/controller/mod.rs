@@ -1,5 +1,6 @@
 //! The reconcile loop over namespaces, the writers, and the Lease.
 
+mod backlog;
 mod events;
 pub mod lease;
 mod memory;
@@ -25,17 +26,20 @@ use kube_runtime::watcher::Event;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::backlog::Backlog;
 use self::memory::Memory;
-use self::writer::Writer;
+use self::writer::{Fence, Writer};
 use crate::api::policy::Selector;
 use crate::cluster::Cluster;
 use crate::inventory::{Inventory, Namespace, Touched};
 use crate::links::Str;
-use crate::plan::Settings;
+use crate::plan::{Load, Settings};
 use crate::telemetry::metrics::Metrics;
 
 /// How many namespaces are worked on at once.
-const CONCURRENCY: u16 = 8;
+const CONCURRENCY: u16 = 16;
+/// How many of them may be sending a batch. The rest of the workers stay free for rollbacks and metrics.
+const BATCHES: i64 = 8;
 /// The key under which cluster policies' statuses are written. No namespace can have this name.
 const CLUSTER: &str = "*";
 
@@ -45,6 +49,8 @@ pub struct Options {
     pub namespaces: Selector,
     pub max_concurrent_rollouts: u32,
     pub max_failures: u32,
+    /// 0 is no cap.
+    pub max_writes_per_second: u32,
     /// Names this replica in Events and on the Lease.
     pub identity: String,
     /// `None` with admission off. Changes whenever the webhook's configuration does.
@@ -60,6 +66,10 @@ impl Options {
             .filter(|namespace| namespace.meta.as_ref().is_some_and(|meta| !meta.deleting))?;
         self.namespaces.matches(|key| namespace.label(name, key)).then_some(namespace)
     }
+
+    fn limits(&self) -> Load {
+        Load { slots: self.max_concurrent_rollouts.into(), batches: BATCHES, failures: self.max_failures.into() }
+    }
 }
 
 /// One term as leader. Nothing in it outlives the term.
@@ -68,6 +78,7 @@ pub struct Context {
     metrics: Arc<Metrics>,
     options: Arc<Options>,
     writer: Writer,
+    backlog: Mutex<Backlog>,
     memories: Mutex<HashMap<Str, Arc<tokio::sync::Mutex<Memory>>>>,
     /// The board counts the rollouts that were open before this term.
     is_primed: AtomicBool,
@@ -86,17 +97,19 @@ pub async fn run(
     cluster: Arc<Cluster>,
     metrics: Arc<Metrics>,
     options: Arc<Options>,
-    writer: Writer,
+    fence: Option<Fence>,
     stop: impl Future<Output = ()>,
 ) {
     metrics.leader.set(1);
     cluster.note_gap();
     cluster.touch([Touched::Everything]);
     let context = Arc::new(Context {
+        writer: Writer::new(cluster.client.clone(), fence, options.max_writes_per_second),
+        // A second's worth of writes, so that one flag lifts both limits.
+        backlog: Mutex::new(Backlog::new(options.max_writes_per_second)),
         cluster,
         metrics,
         options,
-        writer,
         memories: Mutex::default(),
         is_primed: false.into(),
         is_stopping: false.into(),
@@ -168,7 +181,7 @@ impl Context {
             if exists {
                 memories.entry(name.clone()).or_default();
             } else if memories.remove(&name).is_some() {
-                let woken = self.metrics.board.lock().post(&name, None);
+                let woken = self.metrics.board.lock().post(&name, None, self.options.limits());
                 self.cluster.touch(woken.into_iter().map(Touched::Namespace).chain([Touched::ClusterStatus]));
             }
             (name, exists)

@@ -38,7 +38,8 @@ pub fn prime(context: &Context, inventory: &Inventory) {
             live: None,
         });
         // Without its tallies it doesn't count as planned yet, and no status is written from it.
-        context.metrics.board.lock().post(name, Some(plan::Summary { tallies: Vec::new(), ..plan.summary }));
+        let summary = plan::Summary { tallies: Vec::new(), ..plan.summary };
+        context.metrics.board.lock().post(name, Some(summary), context.options.limits());
     }
 }
 
@@ -145,12 +146,10 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
     memory.catch_up(namespace);
     let unreadable = namespace.report.as_ref().and_then(|report| report.ledger.as_ref().err());
     let mut board = context.metrics.board.lock();
-    let (open, failures) = board.elsewhere(name);
     let live = Live {
         evidence,
         refusals: &memory.refusals,
-        slots: i64::from(options.max_concurrent_rollouts) - open,
-        failures: i64::from(options.max_failures) - failures,
+        room: options.limits() - board.elsewhere(name),
         brake: options.max_concurrent_rollouts == 0,
         // With no way to see pods, a change could not be rolled back.
         hold_starts: trouble.is_some()
@@ -182,9 +181,14 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
         let webhook = tally.needs_webhook.then(|| probe::stall(context, name, memory)).flatten();
         tally.stall = tally.stall.take().or_else(|| stall.clone()).or(webhook);
     }
+    // A batch that can't be sent keeps no other namespace waiting.
+    if memory.cause(Lane::Report).or(memory.cause(Lane::Patches)).is_some() {
+        plan.summary.load.batches = 0;
+    }
     if board.get(name) != Some(&plan.summary) {
         let status = (!inventory.cluster_policies.is_empty()).then_some(Touched::ClusterStatus);
-        cluster.touch(board.post(name, Some(plan.summary.clone())).into_iter().map(Touched::Namespace).chain(status));
+        let called = board.post(name, Some(plan.summary.clone()), options.limits());
+        cluster.touch(called.into_iter().map(Touched::Namespace).chain(status));
     }
     drop(board);
 

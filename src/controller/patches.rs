@@ -1,6 +1,7 @@
 //! Writes to workloads and their pods. Each is guarded, so that a stale view changes nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Method;
 use serde_json::{Value, json};
@@ -17,14 +18,14 @@ use crate::cluster::client::{ApiError, JSON, path_of};
 use crate::cluster::now;
 use crate::inventory::Record;
 use crate::inventory::source::Source;
-use crate::inventory::workload::Claim;
+use crate::inventory::workload::{Claim, Workload};
 use crate::plan::{Action, Refusal, Target, withdrawn};
 
 pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actions: impl IntoIterator<Item = &Action>) {
     let started = Instant::now();
     for action in actions {
         if started.elapsed() > BUDGET {
-            return memory.wake(std::time::Duration::ZERO);
+            return memory.wake(Duration::ZERO);
         }
         match action {
             Action::DeletePod { name, uid } if memory.is_open(Lane::Pods) => {
@@ -41,11 +42,36 @@ pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actio
             Action::Patch(target, phase)
                 if may_patch(context, memory) && (phase.is_undo() || !context.is_stopping()) =>
             {
-                patch(context, namespace, memory, target, Some(*phase), (MERGE_PATCH, first_patch(target, *phase)))
-                    .await;
+                while action.is_batched() && !admit(context, namespace, target) {
+                    if started.elapsed() > BUDGET {
+                        return memory.wake(Duration::ZERO);
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                let first = (MERGE_PATCH, first_patch(target, *phase));
+                match patch(context, namespace, memory, target, Some(*phase), first).await {
+                    Some(patched) => disown_early(context, namespace, memory, &patched).await,
+                    None => context.backlog.lock().withdraw(target),
+                }
             }
             _ => {}
         }
+    }
+}
+
+fn admit(context: &Context, namespace: &str, target: &Target) -> bool {
+    let inventory = context.cluster.inventory.read();
+    context.backlog.lock().admit(&inventory, namespace, target)
+}
+
+/// The second patch usually waits for the workload's controller, which could otherwise lose its
+/// progress deadline. With no pods there is no deadline to lose, so the owner is not kept locked out
+/// for as long as that controller is behind. One that keeps up is still waited for: its writes
+/// reorder `managedFields`, and our patch would miss.
+async fn disown_early(context: &Context, namespace: &str, memory: &mut Memory, workload: &Workload) {
+    let (target, has_no_pods) = (Target::of(workload), workload.status.wanted == 0 && workload.status.total == 0);
+    if let Some(claim) = workload.claim.filter(|_| has_no_pods && context.backlog.lock().is_behind(&target)) {
+        patch(context, namespace, memory, &target, None, (JSON_PATCH, second_patch(&target, claim))).await;
     }
 }
 
@@ -84,7 +110,7 @@ fn second_patch(target: &Target, claim: Claim) -> Value {
     ])
 }
 
-/// `phase` is `None` for the second patch.
+/// `phase` is `None` for the second patch. Gives the patched workload, if the patch is known to have landed.
 async fn patch(
     context: &Context,
     namespace: &str,
@@ -92,7 +118,7 @@ async fn patch(
     target: &Target,
     phase: Option<Phase>,
     (media_type, body): (&str, Value),
-) {
+) -> Option<Box<Workload>> {
     let source = Source::Workload(target.kind);
     let action = match phase {
         None => "disown",
@@ -102,20 +128,21 @@ async fn patch(
     };
     let reply = context.writer.send(Method::PATCH, &path_of(source, namespace, &target.name), media_type, &body).await;
     let result = reply.and_then(|json| context.cluster.file_reply(source, &json)).and_then(|item| {
-        let Record::Workload(now) = item.record else { return Ok(()) };
+        let Record::Workload(now) = item.record else { return Ok(None) };
         let has_stuck = phase.map_or(now.claim.is_none(), |phase| phase.turns_off() == Some(now.setting.is_off()));
         let message = "it was accepted, but something, perhaps another webhook, put the old value back".into();
-        if has_stuck { Ok(()) } else { Err(ApiError::Status { code: 200, message }) }
+        if has_stuck { Ok(Some(now)) } else { Err(ApiError::Status { code: 200, message }) }
     });
     let error = match result {
-        Ok(()) => {
+        Ok(patched) => {
             tracing::info!(namespace, kind = %target.kind, name = %target.name, action, "patched");
             context.metrics.patched(action, "ok");
             if let Some(undo) = phase.filter(|phase| phase.is_undo()) {
                 context.metrics.rolled_back(if undo == Phase::UndoingDisable { "disable" } else { "restore" });
             }
             memory.refusals.remove(&target.uid);
-            return memory.clear(Lane::Patches);
+            memory.clear(Lane::Patches);
+            return patched;
         }
         Err(error) => error,
     };
@@ -126,7 +153,8 @@ async fn patch(
     };
     if memory.note(Lane::Patches, namespace, "patch a workload", reread).is_none() {
         memory.doubtful = Some(target.clone());
-        return context.metrics.patched(action, "error");
+        context.metrics.patched(action, "error");
+        return None;
     }
     let inventory = context.cluster.inventory.read();
     let current =
@@ -140,7 +168,8 @@ async fn patch(
                 .entry(target.uid.to_string())
                 .and_modify(|entry| *entry = withdrawn(entry));
         }
-        return context.metrics.patched(action, "conflict");
+        context.metrics.patched(action, "conflict");
+        return None;
     }
     context.metrics.patched(action, "refused");
     let last = memory.refusals.get(&target.uid);
@@ -150,5 +179,6 @@ async fn patch(
     }
     memory.refusals.insert(target.uid.clone(), Refusal { cause, count, retry_at: now() + (2 << count.min(7)) });
     memory.has_failed = true;
-    memory.wake(std::time::Duration::ZERO);
+    memory.wake(Duration::ZERO);
+    None
 }

@@ -21,6 +21,9 @@ use crate::plan::{Action, finding_notice, level_notice};
 /// Users' text goes into messages, and the report must stay small enough to hold its ledger.
 const MESSAGE_BYTES: usize = 1000;
 
+/// How long the report may lag while a batch is being sent. Its end is written at the usual pace.
+const BATCH_GAP: Duration = Duration::from_secs(30);
+
 fn capped(mut report: NamespaceReport) -> NamespaceReport {
     report.omitted =
         (report.workloads.len().saturating_sub(LIST_CAP) + report.findings.len().saturating_sub(LIST_CAP)) as i64;
@@ -71,7 +74,10 @@ pub async fn save(
         return true;
     }
     // Every write sends the whole ledger, so a large one is written less often.
-    let gap = Duration::from_millis((memory.ledger.len() as u64 * 10).max(1000));
+    let mut gap = Duration::from_millis((memory.ledger.len() as u64 * 10).max(1000));
+    if actions.iter().any(Action::is_batched) && report.level == memory.announced_level {
+        gap = gap.max(BATCH_GAP);
+    }
     let is_urgent = !has_intents || context.is_stopping() || (version.is_none() && !memory.ledger.is_empty());
     if !(is_urgent || memory.is_due(memory.report_written, gap)) || !memory.is_open(Lane::Report) {
         return has_intents;

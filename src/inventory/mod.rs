@@ -56,6 +56,8 @@ pub enum Record {
     Canary(Option<(Kind, Str)>),
     /// An object that matters only for its field checks.
     Notes(Box<[Finding]>),
+    /// It exists, and what is on file is no older.
+    Unchanged,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -144,6 +146,16 @@ impl Inventory {
         self.api_server.clone().unwrap_or_else(Linked::usual_api_server)
     }
 
+    /// Drops a workload's record if it is already on file, so that a relist doesn't hold them all twice.
+    pub fn without_known(&self, item: Item) -> Item {
+        let Record::Workload(workload) = &item.record else { return item };
+        let known = self.namespaces.get(&item.namespace).and_then(|of| of.workload(workload.kind, &item.name));
+        match known.is_some_and(|known| known.version >= workload.version) {
+            true => Item { record: Record::Unchanged, ..item },
+            false => item,
+        }
+    }
+
     /// Files an item. Our own writes are filed from their replies, ahead of the watch, so a view
     /// older than the one on file is dropped.
     pub fn apply(&mut self, source: Source, item: Item, now: i64) -> Option<Touched> {
@@ -160,6 +172,7 @@ impl Inventory {
                 return (std::mem::replace(&mut self.api_server, linked.clone()) != *linked)
                     .then_some(Touched::Everything);
             }
+            Record::Unchanged => return None,
             _ => {}
         }
         let namespace = self.namespaces.entry(key.clone()).or_default();
@@ -196,6 +209,7 @@ impl Inventory {
             }
             Record::Canary(target) => put(&mut namespace.canaries, (source, name), target),
             Record::Notes(notes) => namespace.note(source, name, notes),
+            Record::Unchanged => false,
         };
         changed.then_some(Touched::Namespace(key))
     }

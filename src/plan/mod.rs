@@ -10,6 +10,7 @@ pub mod conditions;
 pub mod evidence;
 pub mod governance;
 pub mod level;
+mod load;
 mod messages;
 mod schedule;
 mod standing;
@@ -17,11 +18,12 @@ mod summary;
 mod verdict;
 mod windows;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use self::evidence::Evidence;
 use self::governance::Governance;
+pub use self::load::{Load, Want};
 pub use self::summary::{Summary, Tally};
 use crate::api::finding::{Finding, Rule};
 use crate::api::ledger::{Entries, Entry, Phase};
@@ -78,10 +80,8 @@ pub struct Input<'a> {
 pub struct Live<'a> {
     pub evidence: &'a Evidence,
     pub refusals: &'a HashMap<Str, Refusal>,
-    /// `--max-concurrent-rollouts`, less those open in other namespaces.
-    pub slots: i64,
-    /// `--max-failures`, less those that stand in other namespaces.
-    pub failures: i64,
+    /// The cluster's limits, less the load of the other namespaces.
+    pub room: Load,
     pub brake: bool,
     /// Our view may be stale, or we are shutting down: finish and roll back, but start nothing.
     pub hold_starts: bool,
@@ -104,12 +104,14 @@ pub struct Target {
     pub uid: Str,
     pub version: u64,
     pub generation: i64,
+    pub restarts_pods: bool,
 }
 
 impl Target {
     pub fn of(workload: &Workload) -> Self {
         let Workload { kind, version, generation, .. } = *workload;
-        Self { kind, name: workload.name.clone(), uid: workload.uid.clone(), version, generation }
+        let restarts_pods = workload.status.restarts > 0;
+        Self { kind, name: workload.name.clone(), uid: workload.uid.clone(), version, generation, restarts_pods }
     }
 }
 
@@ -121,6 +123,13 @@ pub enum Action {
     DeletePod { name: Str, uid: Str },
     /// The first patch of the phase. The ledger must hold its intent first.
     Patch(Target, Phase),
+}
+
+impl Action {
+    /// A start that restarts nothing, and so takes no slot.
+    pub fn is_batched(&self) -> bool {
+        matches!(self, Self::Patch(target, Phase::Disabling | Phase::Restoring) if !target.restarts_pods)
+    }
 }
 
 /// An Event. The same `key` means the same occurrence, so sending it again is harmless.
@@ -145,6 +154,7 @@ pub struct Effects {
     /// When the plan may change with nothing else changing.
     pub wake_at: Option<i64>,
     pub ledger_full: bool,
+    pub wants: BTreeSet<Want>,
 }
 
 impl Effects {
@@ -267,12 +277,13 @@ pub fn plan(input: &Input) -> Plan {
     effects.actions.sort_by_key(|action| match action {
         Action::Disown(..) => 0,
         Action::DeletePod { .. } => 1,
+        _ if action.is_batched() => 4,
         Action::Patch(_, Phase::Disabling | Phase::Restoring) => 3,
         Action::Patch(..) => 2,
     });
 
     let report = summary::report(&cases, &pass, &scope, &governance, figures, limits);
-    let summary = Summary::new(&cases, &pass, &governance, &report, effects.ledger_full);
+    let summary = Summary::new(&cases, &pass, &governance, &report, &effects);
     let (mut ledger, mut dependencies) = (Entries::new(), BTreeMap::new());
     for Case { workload, entry, analysis, .. } in cases {
         ledger.extend(entry.map(|entry| (workload.uid.to_string(), entry)));

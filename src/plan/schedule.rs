@@ -1,7 +1,7 @@
 //! Picks which changes start in this pass, and says why the others wait.
 
 use super::standing::standing;
-use super::{Action, Case, Effects, Pass, Target, messages, windows};
+use super::{Action, Case, Effects, Pass, Target, Want, messages, windows};
 use crate::api::ledger::{Entry, Phase};
 use crate::api::policy::{Kind, Mode, Rollout};
 use crate::api::report::{Level, Reason, State};
@@ -103,7 +103,9 @@ fn obstacle(case: &Case, rollout: &Rollout, pass: &Pass, room: &Room, effects: &
             effects.wake(stalls_at.max(now + 1));
             return Some(Reason::OwnerRollout);
         }
-        if room.failures >= i64::from(rollout.max_failures) || live.is_some_and(|live| room.failures >= live.failures) {
+        if room.failures >= i64::from(rollout.max_failures)
+            || live.is_some_and(|live| room.failures >= live.room.failures)
+        {
             return Some(Reason::TooManyFailures);
         }
         if let Some(opens) = windows::closed_until(&rollout.windows, now) {
@@ -111,13 +113,19 @@ fn obstacle(case: &Case, rollout: &Rollout, pass: &Pass, room: &Room, effects: &
             return Some(Reason::Window);
         }
     }
-    let has_room = live.filter(|live| !live.hold_starts).is_some_and(|live| match status.restarts {
-        0 => room.batch > 0 || case.intent.is_some(),
-        _ => room.open < live.slots.min(rollout.max_concurrent.into()),
-    });
     let is_full = room.bytes > LEDGER_BYTES && case.entry.is_none();
     effects.ledger_full |= is_full;
-    (!has_room || is_full).then_some(Reason::Queued)
+    let Some(live) = live.filter(|live| !live.hold_starts && !is_full) else { return Some(Reason::Queued) };
+    let (has_room_here, has_room_in_cluster, want) = match status.restarts {
+        0 if case.intent.is_some() => return None,
+        0 => (room.batch > 0, live.room.batches > 0, Want::Batch),
+        _ => {
+            let want = if is_healable(case, pass) { Want::SlotToHeal } else { Want::Slot };
+            (room.open < rollout.max_concurrent.into(), room.open < live.room.slots, want)
+        }
+    };
+    effects.wants.extend((has_room_here && !has_room_in_cluster).then_some(want));
+    (!has_room_here || !has_room_in_cluster).then_some(Reason::Queued)
 }
 
 /// With no entry to go by, a revision that carries our annotation shows that the change was made

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::governance::{Governance, is_enabled};
-use super::{Case, Pass, messages};
+use super::{Action, Case, Effects, Load, Pass, Want, messages};
 use crate::api::finding::{Rule, Severity};
 use crate::api::ledger::Entry;
 use crate::api::policy::Mode;
@@ -58,7 +58,7 @@ pub(super) fn report(
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     pub level: Level,
     pub limits: Limits,
@@ -67,9 +67,8 @@ pub struct Summary {
     pub findings: BTreeMap<Rule, i64>,
     /// Collisions that are more than a guess.
     pub collisions: i64,
-    /// Rollouts that hold a slot.
-    pub open: i64,
-    pub failures: i64,
+    pub load: Load,
+    pub wants: BTreeSet<Want>,
     /// One for each policy that reaches the namespace.
     pub tallies: Vec<Tally>,
 }
@@ -99,10 +98,10 @@ impl Summary {
         pass: &Pass,
         governance: &Governance,
         report: &NamespaceReport,
-        ledger_full: bool,
+        effects: &Effects,
     ) -> Self {
         let failures = cases.iter().filter(|case| case.is_failure()).count() as i64;
-        let tally = |policy: &&Policy| Tally::new(policy, cases, pass, report, failures, ledger_full);
+        let tally = |policy: &&Policy| Tally::new(policy, cases, pass, report, failures, effects.ledger_full);
         Self {
             level: report.level,
             limits: report.thresholds,
@@ -114,8 +113,12 @@ impl Summary {
                 .iter()
                 .filter(|found| found.rule == Rule::LinkCollision && found.severity > Severity::Note)
                 .count() as i64,
-            open: cases.iter().filter(|case| case.entry.as_ref().is_some_and(Entry::takes_slot)).count() as i64,
-            failures,
+            load: Load {
+                slots: cases.iter().filter(|case| case.entry.as_ref().is_some_and(Entry::takes_slot)).count() as i64,
+                batches: effects.actions.iter().any(Action::is_batched).into(),
+                failures,
+            },
+            wants: effects.wants.clone(),
             tallies: governance.policies.iter().map(tally).collect(),
         }
     }

@@ -201,8 +201,7 @@ impl World {
         let live = Live {
             evidence: &evidence,
             refusals: &refusals,
-            slots: 10,
-            failures: 99,
+            room: Load { slots: 10, batches: 1, failures: 99 },
             brake: false,
             hold_starts: false,
             steady_since: 0,

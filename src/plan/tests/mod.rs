@@ -26,8 +26,7 @@ fn plan_at(inventory: &Inventory, ledger: &Entries, now: i64) -> Plan {
     let live = Live {
         evidence: &evidence,
         refusals: &refusals,
-        slots: 10,
-        failures: 5,
+        room: Load { slots: 10, batches: 1, failures: 5 },
         brake: false,
         hold_starts: false,
         steady_since: 0,
@@ -50,7 +49,7 @@ fn changes_that_restart_nothing_go_in_batches_until_the_ledger_is_full() {
     let idle = (0..9000).map(|at| stored(&format!("{at:036}"), 0, json!({"observedGeneration": 1})));
     let inventory = inventory_of(idle.chain([policy(json!({}))]));
     let first = plan_at(&inventory, &Entries::new(), 0);
-    assert_eq!((first.ledger.len(), first.summary.open), (500, 0));
+    assert_eq!((first.ledger.len(), first.summary.load), (500, Load { batches: 1, ..Load::default() }));
     assert_eq!(plan_at(&inventory, &first.ledger, 5).ledger, first.ledger, "an open batch costs no further write");
 
     let held = Entry { phase: Phase::Removed, run: None, ..first.ledger.values().next().unwrap().clone() };

@@ -1,0 +1,133 @@
+//! What it costs to run the operator: time to start, memory, and requests.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::drive::{enforce, peak, relist, service_to_metric, start};
+use crate::fixture::{Controllers, STANDARD, Shape, settle};
+use crate::harness::cluster::collection;
+use crate::harness::objects::config_map;
+use crate::harness::servicelinks;
+use crate::measure::*;
+
+pub fn fixture() {
+    let cluster = STANDARD.cluster("fixture", Controllers::Quick);
+    settle(&cluster);
+    let listing =
+        median_of_three(|| seconds(|| ["Service", "Deployment"].map(|kind| raw(&cluster, &collection(kind, "")))));
+    let ready = median_of_three(|| seconds(|| start(&cluster, "")));
+    row(
+        "Start to ready",
+        format!("{ready:.2} s"),
+        &format!("raw list: {listing:.2} s"),
+        "twice that",
+        ready <= 2.0 * listing,
+    );
+    let kubectl = seconds(|| cluster.kubectl("get services,deployments -A -o json", "").ok());
+    let scan = median_of_three(|| {
+        seconds(|| servicelinks(&format!("scan -A -o json --kubeconfig {}", cluster.kubeconfig()), "").ok())
+    });
+    row("`scan -A`", format!("{scan:.1} s"), &format!("`kubectl get`: {kubectl:.1} s"), "faster", scan < kubectl);
+
+    let operator = start(&cluster, "--leader-elect --lease-duration 5m --max-writes-per-second 0");
+    let at_start = peak(&operator);
+    service_to_metric(&cluster, &operator, "A Service change to its metric, p99");
+    settle(&cluster);
+    let before = Requests::now(&cluster);
+    enforce(&cluster, &operator, 5000);
+    settle(&cluster);
+    let after = Requests::now(&cluster);
+    let patches = after.since(&before, &["\"deployments\"", "\"PATCH\""]);
+    let events = after.since(&before, &["\"events.k8s.io\"", "\"POST\""]);
+    row(
+        "Migrating 5,000: requests",
+        format!("{patches} patches, {events} Events"),
+        "",
+        "10,000 and 5,000",
+        patches <= 10_000.0 && events <= 5000.0,
+    );
+    relist(&cluster, &operator);
+    let most = peak(&operator);
+    row(
+        "Peak memory through start, a full migration and a relist",
+        format!("{most:.1} MiB ({at_start:.1} at start)"),
+        "",
+        "40 MiB",
+        most <= 40.0,
+    );
+    operator.stop();
+
+    let operator = start(&cluster, "--leader-elect");
+    settle(&cluster);
+    let (before, cpu) = (Requests::now(&cluster), cpu_seconds(operator.pid()));
+    std::thread::sleep(Duration::from_secs(65));
+    let (share, after) = ((cpu_seconds(operator.pid()) - cpu) / 0.65, Requests::now(&cluster));
+    let ours = "\"servicelinks.dev\"|\"apps\"|\"batch\"|\"events\"|\"pods\"";
+    let (writes, lists) = (
+        after.since(&before, &[WRITES, ours]),
+        after.since(&before, &["\"LIST\"", &format!("{ours}|\"configmaps\"|\"namespaces\"")]),
+    );
+    row(
+        "Settled, for 65 s",
+        format!("{writes} writes, {lists} lists, {share:.2}% of a core"),
+        "",
+        "0, 0, 0.5%",
+        writes + lists == 0.0 && share < 0.5,
+    );
+}
+
+pub fn config_maps() {
+    let cluster = STANDARD.cluster("config-maps", Controllers::None);
+    let measure = || {
+        let operator = start(&cluster, "");
+        relist(&cluster, &operator);
+        peak(&operator)
+    };
+    let without = measure();
+    let text = "listen_address = 0.0.0.0:8080 # or LISTEN_PORT, or ${HOME}/config\n".repeat(1540);
+    cluster
+        .create_all((0..2000).map(|at| {
+            (format!("team-{}", at % 100), config_map(&format!("settings-{at}"), json!({"app.conf": text})))
+        }));
+    let with = measure();
+    row(
+        "Peak memory through start and a relist, with 2,000 ConfigMaps of 100 KB",
+        format!("{with:.1} MiB"),
+        &format!("without: {without:.1} MiB"),
+        "10 MiB more",
+        with - without <= 10.0,
+    );
+}
+
+/// Namespaces with Services, a ConfigMap and workloads come, are migrated, and go.
+pub fn churn() {
+    let cluster = Shape { namespaces: 10, ..STANDARD }.cluster("churn", Controllers::Quick);
+    let operator = start(&cluster, "--leader-elect --lease-duration 60s");
+    enforce(&cluster, &operator, 500);
+    let minutes: u64 = std::env::var("CHURN_MINUTES").map_or(60, |text| text.parse().unwrap());
+    let (started, mut samples, mut rounds) = (Instant::now(), Vec::new(), 0);
+    while started.elapsed().as_secs() < minutes * 60 {
+        let name = format!("churn-{rounds}");
+        cluster.create("", &crate::harness::objects::namespace(&name));
+        let objects = Shape { namespaces: 1, services: 10, workloads: 3 }.objects().map(|(_, object)| object);
+        cluster.create_all(
+            objects.chain([config_map("settings", json!({"a": "$DB_PORT"}))]).map(|object| (name.clone(), object)),
+        );
+        std::thread::sleep(Duration::from_secs(8));
+        cluster.call("DELETE", &format!("/api/v1/namespaces/{name}"), None).unwrap();
+        rounds += 1;
+        if started.elapsed().as_secs() >= (samples.len() as u64 + 1) * minutes * 10 {
+            samples.push(mebibytes(operator.pid(), "VmRSS").unwrap());
+        }
+    }
+    let migrated = operator.metric("patches_total{action=\"disable\",result=\"ok\"").unwrap() - 500.0;
+    let measured = format!("{samples:.1?} MiB at each sixth; {rounds} namespaces, {migrated} migrations");
+    row(
+        &format!("Memory over {minutes} minutes of churn"),
+        measured,
+        "",
+        "flat",
+        samples[samples.len() - 1] < samples[0] + 1.0,
+    );
+}
