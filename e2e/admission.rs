@@ -105,6 +105,25 @@ fn only_a_release_changes_the_field() {
 }
 
 #[test]
+fn a_release_right_after_an_undo_keeps_its_links_though_the_ledger_lags() {
+    let scene = Scene::new("lagging");
+    let deploy = |tag| {
+        scene.feed("apply -f -", &release(deployment("web"), tag)).ok();
+        scene.rolled_out("Deployment/web");
+    };
+    deploy("1");
+    let _operator = admitting(&scene, policy("NextRollout"), "");
+    deploy("2");
+    scene.expect(&[("web", "Applied/Verified")]);
+    scene.proxy.set(|call| if call.method == "PUT" { Fault::Fail(503) } else { Fault::None });
+    scene.kubectl("rollout undo deployment/web");
+    deploy("3");
+    assert_eq!(scene.get("Deployment/web").links(), None);
+    scene.proxy.heal();
+    scene.expect(&[("web", "RemovedByOwner")]);
+}
+
+#[test]
 fn a_rollback_gets_the_old_revision_itself_and_is_left_so() {
     let scene = Scene::new("revert");
     let workloads = [

@@ -121,10 +121,9 @@ fn a_policy_among_the_files_governs() {
 #[test]
 fn an_overlays_fragment_does_not_hide_a_dependent() {
     let fragment = deployment("web").with(json!({"spec": {"template": null, "replicas": 3}}));
-    let scan = servicelinks(
-        "scan -o json -f -",
-        &stream(&[service("db"), deployment("web").container(reads("$DB_PORT")), fragment]),
-    );
+    let tree = stream(&[service("db"), deployment("web").container(reads("$DB_PORT")), fragment]);
+    assert!(servicelinks("env deploy/web -f -", &tree).ok().contains("$DB_PORT"), "env shows the base too");
+    let scan = servicelinks("scan -o json -f -", &tree);
     assert!(
         scan.json()["namespaces"][0]["workloads"][0]["reason"] == "Dependent" && scan.err.contains("kustomize build"),
         "{scan:?}"

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::api::ledger::Entries;
 use crate::cluster::client::Client;
 use crate::cluster::{Cluster, list};
 use crate::fixture::{STANDARD, Shape};
@@ -86,10 +85,9 @@ pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
         let json = object.with(json!({"metadata": {"namespace": namespace}})).to_string();
         time += seconds(|| inventory.apply(source, list::reduce(source, json.as_bytes()).unwrap().0, 0));
     }
-    let (settings, ledger) = (&Settings::default(), &Entries::new());
+    let settings = &Settings::default();
     for (name, namespace) in &inventory.namespaces {
-        let input =
-            Input { inventory: &inventory, name, namespace, settings, ledger, last_level: None, now: 0, live: None };
+        let input = Input::as_stored(&inventory, name, namespace, settings, 0);
         time += seconds(|| metrics.board.lock().post(name, Some(plan(&input).summary), Default::default()));
     }
     drop(inventory);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-pub const IMAGE: &str = "test.invalid/busybox:1";
+const IMAGE: &str = "test.invalid/busybox:1";
 
 pub trait Manifest {
     /// A JSON merge patch.

@@ -266,7 +266,7 @@ impl Scene {
     }
 }
 
-pub fn is_rolled_out(workload: &Value) -> bool {
+fn is_rolled_out(workload: &Value) -> bool {
     let status = &workload["status"];
     let (wanted, counts) = match workload["kind"].text() {
         "DaemonSet" => {

@@ -1,4 +1,4 @@
-//! The mutating webhook and its certificates. It never denies, and it writes nothing.
+//! The mutating webhook and its certificates. A review never denies, and writes nothing.
 
 pub mod certificates;
 mod review;

@@ -117,13 +117,13 @@ impl Review {
             }
             _ => return outcome,
         };
-        let field = format!("/{}", workload.kind.path("spec.enableServiceLinks").replace('.', "/"));
+        let field = workload.kind.pointer("spec.enableServiceLinks");
         let mut result = Workload::clone(workload);
         match decision {
             Decision::Abstain => {}
             Decision::NeedsRevisions => outcome.needs_revisions = true,
             Decision::TurnOff => {
-                let now = format!("{:.0}", jiff::Timestamp::now());
+                let now = crate::api::mark(jiff::Timestamp::now());
                 let mark = self
                     .old()
                     .and_then(|old| old.mark.as_deref())

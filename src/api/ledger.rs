@@ -15,6 +15,8 @@ pub const VERSION: i32 = 1;
 
 pub type Entries = BTreeMap<String, Entry>;
 
+pub static NO_ENTRIES: Entries = Entries::new();
+
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct Ledger {

@@ -25,6 +25,11 @@ pub const PROBE: &str = "servicelinks.dev/probe";
 /// Our field manager, and the name of each namespace's report.
 pub const NAME: &str = "servicelinks";
 
+/// The value of `CHANGED` for a change made at this time.
+pub fn mark(time: jiff::Timestamp) -> String {
+    format!("{time:.0}")
+}
+
 pub fn crds() -> serde_json::Result<[CustomResourceDefinition; 3]> {
     Ok([policy::ServiceLinkPolicy::crd(), policy::ClusterServiceLinkPolicy::crd(), report::ServiceLinkReport::crd()?])
 }

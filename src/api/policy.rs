@@ -164,6 +164,19 @@ impl Kind {
         self.template().iter().flat_map(|field| [*field, "."]).chain([in_pod]).collect()
     }
 
+    /// The same as a JSON pointer.
+    pub fn pointer(self, in_pod: &str) -> String {
+        format!("/{}", self.path(in_pod).replace('.', "/"))
+    }
+
+    /// Whether its earlier templates are kept, as ReplicaSets or ControllerRevisions.
+    pub fn has_revisions(self) -> bool {
+        match self {
+            Self::Deployment | Self::StatefulSet | Self::DaemonSet => true,
+            Self::CronJob | Self::Job | Self::Pod => false,
+        }
+    }
+
     /// `in_pod`, nested as deep as this kind keeps its pod: the body of a patch.
     pub fn nest(self, in_pod: serde_json::Value) -> serde_json::Value {
         self.template().iter().rev().fold(in_pod, |inner, field| serde_json::json!({ *field: inner }))
@@ -317,7 +330,8 @@ impl Window {
                 .filter(|total| *total <= 24 * 60)
                 .ok_or_else(|| format!("{field}: {text:?} is not a time such as 02:30"))
         };
-        let zone = jiff::tz::TimeZone::get(&self.time_zone).ok().filter(|zone| !zone.is_unknown());
+        // Never the host's files, so that `scan` and the operator agree.
+        let zone = jiff::tz::TimeZoneDatabase::bundled().get(&self.time_zone).ok().filter(|zone| !zone.is_unknown());
         let zone = zone
             .ok_or_else(|| format!("timeZone: {:?} is not an IANA time zone, such as Europe/Berlin", self.time_zone))?;
         Ok((zone, minutes("start", &self.start)?, minutes("end", &self.end)?))
@@ -361,6 +375,12 @@ pub struct VariableThresholds {
     /// The level is Critical from this many.
     #[schemars(range(min = 1))]
     pub critical: i32,
+}
+
+impl VariableThresholds {
+    pub fn is_valid(&self) -> bool {
+        (1..=self.critical).contains(&self.warning)
+    }
 }
 
 impl Default for VariableThresholds {

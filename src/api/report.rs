@@ -106,6 +106,13 @@ pub struct Limits {
     pub exec_limit: i64,
 }
 
+impl Limits {
+    /// Bytes from which the level is Critical.
+    pub fn critical_bytes(self) -> i64 {
+        self.exec_limit / 4 * 3
+    }
+}
+
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 pub struct WorkloadReport {
     /// The workload's kind.

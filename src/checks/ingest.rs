@@ -124,8 +124,7 @@ fn validate(spec: &PolicySpec) -> Result<(), String> {
     for (at, window) in spec.rollout.windows.iter().enumerate() {
         window.parse().map_err(|error| format!("spec.rollout.windows[{at}].{error}"))?;
     }
-    let variables = spec.thresholds.variables;
-    if variables.warning < 1 || variables.warning > variables.critical {
+    if !spec.thresholds.variables.is_valid() {
         return Err("spec.thresholds.variables.warning: must be from 1 up to critical".into());
     }
     super::sysctls::validate(&spec.sysctls).map_err(|error| format!("spec.sysctls: {error}"))

@@ -28,7 +28,7 @@ pub fn describe_size(namespace: &str, figures: Figures, level: Level, limits: Li
         Level::Critical => format!(
             "critical from {} variables or {} bytes",
             thousands(limits.critical),
-            thousands(limits.exec_limit / 4 * 3)
+            thousands(limits.critical_bytes())
         ),
         Level::OverLimit => {
             format!("execve accepts {} bytes, so containers with links no longer start", thousands(limits.exec_limit))

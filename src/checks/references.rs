@@ -25,19 +25,22 @@ pub struct Dependency {
 }
 
 fn config_words<'a>(namespace: &'a Namespace, used: &'a ConfigMapUse) -> impl Iterator<Item = (&'a Str, &'a Word)> {
-    let keys = namespace.config_maps.get(&used.name).into_iter().flat_map(|map| &map.keys);
-    keys.filter(|key| used.keys.is_empty() || used.keys.contains(&key.name))
-        .flat_map(|key| key.words.iter().map(|word| (&key.name, word)))
+    let keys = namespace.config_maps.get(&used.name).into_iter().flat_map(|map| map.select(&used.keys));
+    keys.flat_map(|key| key.words.iter().map(|word| (&key.name, word)))
+}
+
+/// Whether the container's own value takes the place of a link.
+fn is_hidden(subject: &Subject, mention: &Mention) -> bool {
+    match mention.expansion {
+        // An `env` value is expanded before later entries exist, so only `envFrom` hides a link from it.
+        Some(Expansion::Earlier) => subject.env_from_sets(&mention.name),
+        _ => subject.sets(&mention.name),
+    }
 }
 
 pub(super) fn check(subject: &Subject, analysis: &mut Analysis) {
     for mention in &subject.container.mentions {
-        // An `env` value is expanded before later entries exist, so only `envFrom` hides a link from it.
-        let is_hidden = match mention.expansion {
-            Some(Expansion::Earlier) => subject.env_from_sets(&mention.name),
-            _ => subject.sets(&mention.name),
-        };
-        if let Some(usage) = mention.usage.filter(|_| !is_hidden) {
+        if let Some(usage) = mention.usage.filter(|_| !is_hidden(subject, mention)) {
             let is_expanded = matches!(mention.expansion, Some(Expansion::Earlier | Expansion::Final));
             let place = Place { field: &mention.path, within: String::new(), is_expanded };
             check_word(subject, &mention.name, usage, &place, analysis);
@@ -180,10 +183,7 @@ pub fn possible_dependency(scope: &super::Scope, workload: &Workload) -> bool {
         let is_open = |name: &str| !name.starts_with("KUBERNETES_") && !subject.sets(name);
         let in_spec = container.mentions.iter().any(|mention| match (mention.usage, mention.expansion) {
             (None, _) | (Some(Usage::Number), None) => false,
-            (_, Some(Expansion::Earlier)) => {
-                !mention.name.starts_with("KUBERNETES_") && !subject.env_from_sets(&mention.name)
-            }
-            _ => is_open(&mention.name),
+            _ => !mention.name.starts_with("KUBERNETES_") && !is_hidden(&subject, mention),
         });
         let in_config = |used: &ConfigMapUse| {
             !scope.namespace.config_maps.contains_key(&used.name)

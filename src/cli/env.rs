@@ -48,7 +48,7 @@ fn target(text: &str) -> Result<(Kind, String), String> {
     let (kind, name) =
         text.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or("expected KIND/NAME, such as deploy/web")?;
     let kind = kind.split('.').next().unwrap_or(kind).to_ascii_lowercase();
-    let short = ["deploy", "sts", "ds", "cj", "job", "po"];
+    let short: [_; Kind::ALL.len()] = ["deploy", "sts", "ds", "cj", "job", "po"];
     let is_called =
         |(known, short): &(Kind, &str)| kind == *short || kind.strip_suffix('s').unwrap_or(&kind) == known.lowercase();
     let found = Kind::ALL

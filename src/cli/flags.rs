@@ -65,7 +65,7 @@ pub struct Rules {
     allowed_unsafe_sysctls: Vec<String>,
     /// The nodes' version, which decides the safe sysctls [default: the API server's; 1.34 for files]
     #[arg(long, value_parser = minor, value_name = "1.N")]
-    pub kubernetes_version: Option<u32>,
+    kubernetes_version: Option<u32>,
 }
 
 impl Rules {

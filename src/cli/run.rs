@@ -62,7 +62,7 @@ pub struct Args {
     webhook_cert_lifetime: Duration,
     #[arg(long, value_enum, default_value = "json")]
     log_format: LogFormat,
-    /// error, warn, info or debug
+    /// error, warn or info
     #[arg(long, default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
     #[command(flatten)]

@@ -12,7 +12,6 @@ use super::flags::{Connection, Rules};
 use super::survey::Survey;
 use super::{Error, output};
 use crate::api::finding::{Finding, Severity};
-use crate::api::ledger::Entries;
 use crate::api::policy::VariableThresholds;
 use crate::cluster::now;
 use crate::inventory::resources::Policy;
@@ -73,8 +72,8 @@ enum FailOn {
 
 fn thresholds(text: &str) -> Result<VariableThresholds, String> {
     let pair = text.split_once(',').and_then(|(warning, critical)| warning.parse().ok().zip(critical.parse().ok()));
-    let pair = pair.filter(|(warning, critical)| 0 < *warning && warning <= critical);
     pair.map(|(warning, critical)| VariableThresholds { warning, critical })
+        .filter(VariableThresholds::is_valid)
         .ok_or("expected two rising numbers, such as 1000,2500".into())
 }
 
@@ -88,7 +87,7 @@ pub struct Scan {
 
 impl Scan {
     fn new(mut survey: Survey, settings: &Settings) -> Self {
-        let (inventory, no_entries) = (&survey.inventory, Entries::new());
+        let inventory = &survey.inventory;
         let policies = inventory
             .namespaces
             .values()
@@ -99,11 +98,7 @@ impl Scan {
             .map(|(policy, cause)| (policy.uid.is_empty(), format!("{} {}: {cause}", policy.kind(), policy.name)))
             .collect();
         let plans = inventory.namespaces.iter().map(|(name, namespace)| {
-            let report = namespace.report.as_ref();
-            let ledger = report.and_then(|report| report.ledger.as_deref().ok()).unwrap_or(&no_entries);
-            let last_level = report.and_then(|report| report.level);
-            let mut plan =
-                plan(&Input { inventory, name, namespace, settings, ledger, last_level, now: now(), live: None });
+            let mut plan = plan(&Input::as_stored(inventory, name, namespace, settings, now()));
             plan.report.findings.iter_mut().for_each(|finding| finding.source = survey.place(name, finding));
             plan
         });

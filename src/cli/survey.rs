@@ -42,23 +42,19 @@ fn is_fragment(manifest: &Manifest) -> bool {
 }
 
 impl Survey {
-    /// `keep` sees each object before it is dropped.
+    /// `keep` sees each object that is scanned, before it is dropped.
     pub fn of_files(paths: &[PathBuf], namespace: &str, mut keep: impl FnMut(&Manifest)) -> Self {
         let (mut survey, mut progress, now) = (Self::default(), Progress::new(), now());
         let mut each = |manifest: Manifest| {
-            keep(&manifest);
             let is_fragment = is_fragment(&manifest);
-            let Manifest { source, item, origin, .. } = manifest;
+            let (source, item, origin) = (manifest.source, &manifest.item, &manifest.origin);
             progress.show(format_args!("Read {} objects", survey.origins.len()));
             let key = (item.namespace.clone(), source.kind(), item.name.clone());
             let place = |origin: &Origin| format!("{}:{}", origin.file, origin.lines.first);
-            if let Some(last) = survey
-                .origins
-                .get(&key)
-                .map(place)
-                .filter(|last| source != Source::Namespace && *last != place(&origin))
+            if let Some(last) =
+                survey.origins.get(&key).map(place).filter(|last| source != Source::Namespace && *last != place(origin))
             {
-                let (kind, name, here) = (source.kind(), &item.name, place(&origin));
+                let (kind, name, here) = (source.kind(), &item.name, place(origin));
                 let used = if is_fragment { &last } else { &here };
                 let advice = "For a kustomize tree, scan the output of `kustomize build`";
                 survey
@@ -69,8 +65,9 @@ impl Survey {
                 }
                 survey.inventory.remove(source, &item.namespace, name, u64::MAX);
             }
-            survey.origins.insert(key, origin);
-            survey.inventory.apply(source, item, now);
+            keep(&manifest);
+            survey.origins.insert(key, manifest.origin);
+            survey.inventory.apply(source, manifest.item, now);
         };
         let mut reader = Reader::new(namespace, &mut each);
         reader.read_paths(paths);

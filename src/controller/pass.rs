@@ -9,7 +9,6 @@ use tokio::time::Instant;
 
 use super::memory::{Lane, Memory};
 use super::{Context, events, patches, probe, reports, statuses};
-use crate::api::ledger::Entries;
 use crate::cluster::{lookup, now};
 use crate::inventory::workload::Workload;
 use crate::inventory::{Inventory, Touched};
@@ -21,22 +20,9 @@ pub const BUDGET: Duration = Duration::from_secs(1);
 
 /// Fills the board from the stored ledgers, so that the cluster-wide limits hold from the first start.
 pub fn prime(context: &Context, inventory: &Inventory) {
-    let no_entries = Entries::new();
     for name in inventory.namespaces.keys() {
         let Some(namespace) = context.options.namespace(inventory, name) else { continue };
-        let report = namespace.report.as_ref();
-        let ledger = report.and_then(|report| report.ledger.as_deref().ok()).unwrap_or(&no_entries);
-        let last_level = report.and_then(|report| report.level);
-        let plan = plan::plan(&Input {
-            inventory,
-            name,
-            namespace,
-            settings: &context.options.settings,
-            ledger,
-            last_level,
-            now: now(),
-            live: None,
-        });
+        let plan = plan::plan(&Input::as_stored(inventory, name, namespace, &context.options.settings, now()));
         // Without its tallies it doesn't count as planned yet, and no status is written from it.
         let summary = plan::Summary { tallies: Vec::new(), ..plan.summary };
         context.metrics.board.lock().post(name, Some(summary), context.options.limits());
@@ -144,7 +130,7 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
     let inventory = cluster.inventory.read();
     let namespace = options.namespace(&inventory, name)?;
     memory.catch_up(namespace);
-    let unreadable = namespace.report.as_ref().and_then(|report| report.ledger.as_ref().err());
+    let unreadable = namespace.ledger().err();
     let mut board = context.metrics.board.lock();
     let live = Live {
         evidence,

@@ -93,7 +93,7 @@ fn may_patch(context: &Context, memory: &mut Memory) -> bool {
 fn first_patch(target: &Target, phase: Phase) -> Value {
     let is_off = phase.turns_off() == Some(true);
     let mut patch = target.kind.nest(json!({"spec": {"enableServiceLinks": is_off.then_some(false)}}));
-    let mark = is_off.then(|| format!("{:.0}", jiff::Timestamp::now()));
+    let mark = is_off.then(|| api::mark(jiff::Timestamp::now()));
     patch["metadata"] =
         json!({"uid": target.uid, "resourceVersion": target.version.to_string(), "annotations": {api::CHANGED: mark}});
     patch

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::memory::{Lane, Memory};
 use super::{Context, events};
 use crate::api::finding::{Finding, Rule, Severity};
-use crate::api::ledger::{self, Entries};
+use crate::api::ledger;
 use crate::api::report::{LIST_CAP, Level, NamespaceReport};
 use crate::api::{NAME, digest};
 use crate::cluster::client::{ApiError, JSON, collection_of, path_of};
@@ -51,10 +51,9 @@ pub async fn save(
     let (version, is_wanted, is_current, has_intents) = {
         let inventory = context.cluster.inventory.read();
         let Some(namespace) = inventory.namespaces.get(name) else { return false };
-        let no_entries = Entries::new();
         let stored = namespace.report.as_deref();
         // A ledger that we can't read is never written over.
-        let Ok(ledger) = stored.map_or(Ok(&no_entries), |stored| stored.ledger.as_deref()) else { return false };
+        let Ok(ledger) = namespace.ledger() else { return false };
         if stored.is_some_and(|stored| stored.version != memory.report_version) {
             memory.wake(Duration::ZERO);
             return false;

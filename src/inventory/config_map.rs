@@ -1,6 +1,6 @@
 //! What is kept of a ConfigMap: its keys, and the link-shaped words under each. Never its text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Deserializer};
@@ -34,7 +34,8 @@ fn decoded(base64: &str) -> String {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConfigMap {
-    pub keys: Box<[Key]>,
+    /// In order of name.
+    keys: Box<[Key]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,15 +50,26 @@ impl ConfigMap {
     pub fn new(object: &mut ConfigMapObject) -> Self {
         let text = std::mem::take(&mut object.data).into_iter().map(|(name, words)| (name, false, words.0));
         let binary = object.binary_data.iter().map(|(name, bytes)| (name.clone(), true, words(&decoded(bytes))));
-        Self {
-            keys: text
-                .chain(binary)
-                .map(|(name, is_binary, words)| Key { name, is_binary, words: words.into() })
-                .collect(),
+        let key = |(name, is_binary, words): (Str, bool, Vec<Word>)| Key { name, is_binary, words: words.into() };
+        let mut keys: Box<[Key]> = text.chain(binary).map(key).collect();
+        keys.sort_by(|a, b| a.name.cmp(&b.name));
+        Self { keys }
+    }
+
+    fn key(&self, name: &str) -> Option<&Key> {
+        self.keys.get(self.keys.partition_point(|key| key.name.as_str() < name)).filter(|key| key.name == name)
+    }
+
+    /// The keys with these names, or with no names all of them.
+    pub fn select(&self, names: &[Str]) -> Vec<&Key> {
+        if names.is_empty() {
+            return self.keys.iter().collect();
         }
+        let names: BTreeSet<_> = names.iter().collect();
+        names.into_iter().filter_map(|name| self.key(name)).collect()
     }
 
     pub fn defines(&self, name: &str) -> bool {
-        self.keys.iter().any(|key| key.name == name && !key.is_binary)
+        self.key(name).is_some_and(|key| !key.is_binary)
     }
 }

@@ -17,7 +17,9 @@ use self::source::Source;
 use self::workload::Workload;
 use crate::api::NAME;
 use crate::api::finding::Finding;
+use crate::api::ledger::{Entries, NO_ENTRIES};
 use crate::api::policy::Kind;
+use crate::api::report::{Level, Limits};
 use crate::links::Str;
 use crate::links::services::{API_SERVER, Links};
 use crate::links::variables::Linked;
@@ -85,6 +87,16 @@ pub struct Namespace {
 impl Namespace {
     pub fn workload(&self, kind: Kind, name: &str) -> Option<&Workload> {
         self.workloads.get(&(kind, name.into())).map(AsRef::as_ref)
+    }
+
+    /// The stored ledger, which is empty where there is no report, or why it can't be read.
+    pub fn ledger(&self) -> Result<&Entries, &String> {
+        self.report.as_ref().map_or(Ok(&NO_ENTRIES), |report| report.ledger.as_deref())
+    }
+
+    /// The stored level, and the thresholds that it was judged by.
+    pub fn last_level(&self) -> Option<(Level, Limits)> {
+        self.report.as_ref()?.level
     }
 
     /// The API server adds a label with the name to every Namespace; a manifest doesn't have it yet.

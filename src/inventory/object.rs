@@ -7,9 +7,12 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::links::Str;
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Deserialize, Default)]
 #[serde(default, bound = "S: Default + Deserialize<'de>, T: Default + Deserialize<'de>")]
@@ -53,6 +56,13 @@ impl Meta {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }
+
+    /// The pod spec as kubectl last applied it. Null, and not parsed, if `field` is nowhere in it.
+    pub fn applied_pod(&self, to_pod: &[&str], field: &str) -> Value {
+        let text = self.annotation(LAST_APPLIED).filter(|text| text.contains(&format!("\"{field}\"")));
+        let root: Value = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        to_pod.iter().fold(&root, |value, field| &value[field])["spec"].clone()
+    }
 }
 
 #[derive(Deserialize, Default)]
@@ -71,7 +81,7 @@ pub struct Manager {
     pub manager: Str,
     pub operation: Str,
     /// Left as text: it is most of an object, and we ask it one question.
-    pub fields_v1: Option<Box<RawValue>>,
+    fields_v1: Option<Box<RawValue>>,
 }
 
 impl Manager {

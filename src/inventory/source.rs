@@ -42,7 +42,7 @@ impl Source {
     ];
 
     /// What `scan` reads besides.
-    pub const SCANNED: [Self; 10] = [
+    const SCANNED: [Self; 10] = [
         Self::Workload(Kind::Job),
         Self::Workload(Kind::Pod),
         Self::ReplicaSet,

@@ -1,7 +1,6 @@
 //! The record of one workload.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde_json::Value;
 
 use super::Labels;
 use super::object::{Meta, WorkloadObject, fingerprint};
@@ -11,8 +10,6 @@ use crate::api::finding::Finding;
 use crate::api::policy::Kind;
 use crate::api::{self, NAME};
 use crate::links::Str;
-
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The value of `enableServiceLinks`, and whose it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,11 +118,7 @@ fn setting(kind: Kind, field: Option<bool>, meta: &Meta) -> Setting {
 }
 
 fn is_last_applied(kind: Kind, meta: &Meta) -> bool {
-    let applied = meta.annotation(LAST_APPLIED).filter(|text| text.contains("enableServiceLinks"));
-    let applied = applied.and_then(|text| serde_json::from_str::<Value>(text).ok());
-    applied.is_some_and(|root| {
-        kind.template().iter().fold(&root, |value, field| &value[field])["spec"]["enableServiceLinks"].is_boolean()
-    })
+    meta.applied_pod(kind.template(), "enableServiceLinks")["enableServiceLinks"].is_boolean()
 }
 
 fn author(meta: &Meta) -> Option<String> {
@@ -149,6 +142,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::inventory::object::LAST_APPLIED;
 
     #[test]
     fn a_false_is_ours_only_while_nobody_has_adopted_it() {

@@ -1,12 +1,12 @@
 //! `$(VAR)` expansion, as the kubelet does it: one pass, no nesting, no rescanning.
 
 #[derive(Debug, PartialEq)]
-pub enum Piece<'a> {
+enum Piece<'a> {
     Text(&'a str),
     Reference(&'a str),
 }
 
-pub fn pieces(mut rest: &str) -> impl Iterator<Item = Piece<'_>> {
+fn pieces(mut rest: &str) -> impl Iterator<Item = Piece<'_>> {
     // Once no `)` is left, don't search for one again at every `$(`.
     let mut closable = true;
     std::iter::from_fn(move || {

@@ -6,7 +6,7 @@ use super::governance::{Governance, is_enabled};
 use super::standing::standing;
 use super::{Case, Settings, level};
 use crate::api::finding::{Finding, Rule, Severity};
-use crate::api::ledger::{Entries, Phase};
+use crate::api::ledger::Phase;
 use crate::api::policy::{Kind, Mode};
 use crate::api::report::{Level, Reason, State};
 use crate::checks::namespace::thousands;
@@ -50,19 +50,15 @@ impl<'a> Desk<'a> {
     }
 
     fn level(&self) -> Level {
-        let last = self.namespace.report.as_ref().and_then(|report| report.level);
+        let last = self.namespace.last_level();
         level::judge(self.namespace.links.figures(&self.api_server), self.governance.limits(self.settings), last)
     }
 
     /// `new` has no uid when it is a whole-object replace.
     pub fn workload(&self, new: &Workload, old: Option<&Workload>, revisions: Option<&[Revision]>) -> Decision {
         let scope = Scope::new(self.namespace, &self.api_server);
-        let no_entries = Entries::new();
-        let Ok(ledger) = self.namespace.report.as_ref().map_or(Ok(&no_entries), |report| report.ledger.as_deref())
-        else {
-            return Decision::Abstain;
-        };
-        let mut case = Case::new(new, &scope, &self.governance, &no_entries);
+        let Ok(ledger) = self.namespace.ledger() else { return Decision::Abstain };
+        let mut case = Case::one(new, &scope, &self.governance);
         case.entry = old.and_then(|old| ledger.get(old.uid.as_str())).cloned();
         let turns_off = case.policy.is_some_and(|policy| policy.invalid.is_none())
             && matches!(case.mode(), Some(Mode::NextRollout | Mode::Enforce));
@@ -79,7 +75,7 @@ impl<'a> Desk<'a> {
                 same.max_by_key(|revision| revision.number).is_some_and(|r| !r.is_off)
             }
         };
-        let needs_revisions = is_release && old.is_some() && revisions.is_none() && new.kind != Kind::CronJob;
+        let needs_revisions = is_release && old.is_some() && revisions.is_none() && new.kind.has_revisions();
 
         if old.is_some_and(|old| old.setting == Setting::Ours) {
             let is_replace = new.setting == Setting::Unset && new.uid.is_empty();
@@ -100,9 +96,10 @@ impl<'a> Desk<'a> {
         // Downtime is no concern here: the restart is the owner's own.
         let is_wanted =
             matches!(standing(&case, Level::Ok), (State::Pending, _) | (_, Some(Reason::Downtime))) && case.may_start();
-        // An owner who drops a field of their own, or ours, has said what they want.
+        // An owner who drops a field of their own, or ours, has said what they want. The stored ledger
+        // may not show the hold yet, only the change that is gone.
         let was_unset = old.is_none_or(|old| {
-            old.setting == Setting::Unset && (old.mark.is_none() || case.phase() == Some(Phase::Idle))
+            old.setting == Setting::Unset && case.phase().map_or(old.mark.is_none(), |phase| phase == Phase::Idle)
         });
         if !is_release || !is_wanted || !was_unset || new.setting != Setting::Unset || possible_dependency(&scope, new)
         {
@@ -111,7 +108,7 @@ impl<'a> Desk<'a> {
         if needs_revisions {
             return Decision::NeedsRevisions;
         }
-        let is_vetoed = case.entry.is_none() && revisions.unwrap_or_default().iter().any(|revision| revision.marked);
+        let is_vetoed = case.has_unknown_past() && revisions.unwrap_or_default().iter().any(|revision| revision.marked);
         if is_vetoed || is_rollback(true) { Decision::Abstain } else { Decision::TurnOff }
     }
 
@@ -121,10 +118,7 @@ impl<'a> Desk<'a> {
         let scope = Scope::new(self.namespace, &self.api_server);
         if let Some((kind, name)) = parent {
             // The template is where these are set, unless a controller keeps us from it.
-            let parent = self
-                .namespace
-                .workload(kind, name)
-                .map(|parent| Case::new(parent, &scope, &self.governance, &Entries::new()));
+            let parent = self.namespace.workload(kind, name).map(|parent| Case::one(parent, &scope, &self.governance));
             if !parent.is_some_and(|parent| {
                 parent.owner.is_some() && parent.workload.setting == Setting::Unset && !parent.workload.ignored
             }) {
@@ -137,8 +131,7 @@ impl<'a> Desk<'a> {
     /// A workload's own findings, less those that the API server gives itself.
     pub fn workload_warnings(&self, workload: &Workload) -> Vec<Finding> {
         let scope = Scope::new(self.namespace, &self.api_server);
-        let mut findings =
-            Case::new(workload, &scope, &self.governance, &Entries::new()).findings(&self.governance, self.settings);
+        let mut findings = Case::one(workload, &scope, &self.governance).findings(&self.governance, self.settings);
         findings.retain(|finding| {
             !crate::checks::api_server_says(finding)
                 && (finding.severity > Severity::Note || finding.rule == Rule::LinkDependency)

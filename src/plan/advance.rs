@@ -1,12 +1,12 @@
 //! Brings one workload's ledger entry up to date with what has happened to the workload.
 //!
-//! Every transition follows from what can be seen now, never from the reply to a request, so a
+//! Every transition here follows from what can be seen now, not from the reply to a request, so a
 //! crash or a lost reply changes nothing.
 
 use super::verdict::{self, Verdict};
 use super::{Action, Case, Effects, Pass, Target, messages};
 use crate::api::ledger::{Entry, Phase, Run};
-use crate::api::policy::{Kind, Mode, Rollout};
+use crate::api::policy::{Kind, Mode};
 use crate::api::report::{Level, Reason};
 use crate::inventory::workload::Setting;
 
@@ -34,16 +34,6 @@ pub(super) fn advance(case: &mut Case, pass: &Pass, effects: &mut Effects) {
     }
 }
 
-impl Pass<'_> {
-    /// False while we only describe, or back off after a refusal.
-    pub(super) fn may_send(&self, workload: &crate::inventory::workload::Workload, effects: &mut Effects) -> bool {
-        let Some(live) = self.input.live else { return false };
-        let retry_at =
-            live.refusals.get(&workload.uid).map(|refusal| refusal.retry_at).filter(|at| *at > self.input.now);
-        retry_at.inspect(|at| effects.wake(*at)).is_none()
-    }
-}
-
 /// The entry that is left when an intent comes to nothing. Our view may be stale, so `Queued` notes
 /// that the patch could still turn out to have landed.
 pub fn withdrawn(intent: &Entry) -> Entry {
@@ -53,45 +43,6 @@ pub fn withdrawn(intent: &Entry) -> Entry {
         (Phase::Changed, intent.reason)
     };
     Entry { phase, reason, run: None, detail: None, ..intent.clone() }
-}
-
-impl Case<'_> {
-    /// An entry for the workload as it is now.
-    pub(super) fn record(&self, phase: Phase, last: Option<&Entry>) -> Entry {
-        let retries = last.map_or(0, |last| last.retries);
-        Entry {
-            phase,
-            generation: self.workload.generation,
-            template: self.workload.template,
-            retries,
-            reason: None,
-            detail: None,
-            run: None,
-        }
-    }
-
-    /// A hold that no retry annotation already on the workload lifts, so that one left in Git can't loop.
-    pub(super) fn hold(&self, phase: Phase, last: Option<&Entry>) -> Entry {
-        let used = self
-            .workload
-            .retry
-            .as_ref()
-            .and_then(|value| value.parse::<u32>().ok())
-            .map_or(0, |value| value.saturating_sub(1));
-        let entry = self.record(phase, last);
-        Entry { retries: entry.retries.max(used), ..entry }
-    }
-
-    pub(super) fn run(&self) -> Run {
-        let default = Rollout::default();
-        let rollout = self.spec().map_or(&default, |spec| &spec.rollout);
-        Run {
-            slot: self.workload.status.restarts > 0,
-            soak: rollout.soak_seconds,
-            deadline: rollout.progress_deadline_seconds,
-            ..Run::default()
-        }
-    }
 }
 
 struct Step<'s, 'a> {

@@ -15,7 +15,7 @@ pub fn judge(figures: Figures, limits: Limits, last: Option<(Level, Limits)>) ->
     if reaches(Level::OverLimit, figures.bytes, |limits| limits.exec_limit - MARGIN) {
         Level::OverLimit
     } else if reaches(Level::Critical, figures.variables, |limits| limits.critical)
-        || reaches(Level::Critical, figures.bytes, |limits| limits.exec_limit / 4 * 3)
+        || reaches(Level::Critical, figures.bytes, Limits::critical_bytes)
     {
         Level::Critical
     } else if reaches(Level::Warning, figures.variables, |limits| limits.warning) {

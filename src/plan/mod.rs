@@ -6,10 +6,11 @@
 
 pub mod admit;
 mod advance;
+mod case;
 pub mod conditions;
 pub mod evidence;
 pub mod governance;
-pub mod level;
+mod level;
 mod load;
 mod messages;
 mod schedule;
@@ -21,15 +22,18 @@ mod windows;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub use self::advance::withdrawn;
+use self::case::{Case, Pass};
 use self::evidence::Evidence;
 use self::governance::Governance;
 pub use self::load::{Load, Want};
+pub use self::messages::{finding_notice, level_notice};
 pub use self::summary::{Summary, Tally};
-use crate::api::finding::{Finding, Rule};
-use crate::api::ledger::{Entries, Entry, Phase};
-use crate::api::policy::{Kind, Mode, PolicySpec, Sysctls};
-use crate::api::report::{Level, Limits, NamespaceReport, Reason, State};
-use crate::checks::{Analysis, Dependency, Scope, sysctls};
+use crate::api::finding::Rule;
+use crate::api::ledger::{Entries, NO_ENTRIES, Phase};
+use crate::api::policy::{Kind, Sysctls};
+use crate::api::report::{Level, Limits, NamespaceReport};
+use crate::checks::{Dependency, Scope};
 use crate::inventory::resources::Policy;
 use crate::inventory::workload::Workload;
 use crate::inventory::{Inventory, Namespace};
@@ -73,6 +77,20 @@ pub struct Input<'a> {
     pub now: i64,
     /// `None` to describe without acting.
     pub live: Option<Live<'a>>,
+}
+
+impl<'a> Input<'a> {
+    /// To describe a namespace by its stored report, without acting.
+    pub fn as_stored(
+        inventory: &'a Inventory,
+        name: &'a str,
+        namespace: &'a Namespace,
+        settings: &'a Settings,
+        now: i64,
+    ) -> Self {
+        let (ledger, last_level) = (namespace.ledger().unwrap_or(&NO_ENTRIES), namespace.last_level());
+        Self { inventory, name, namespace, settings, ledger, last_level, now, live: None }
+    }
 }
 
 /// What only a running operator knows.
@@ -172,91 +190,6 @@ pub struct Plan {
     pub dependencies: BTreeMap<(Kind, Str), Vec<Dependency>>,
 }
 
-/// One workload, on its way through a pass.
-struct Case<'a> {
-    workload: &'a Workload,
-    policy: Option<&'a Policy>,
-    analysis: Analysis,
-    /// The controller that would undo or amplify a change, as `Kind/name`.
-    owner: Option<Str>,
-    entry: Option<Entry>,
-    /// An intent from an earlier pass whose patch has not landed. It must earn its start again.
-    intent: Option<Entry>,
-    state: State,
-    reason: Option<Reason>,
-}
-
-impl<'a> Case<'a> {
-    fn new(workload: &'a Workload, scope: &Scope, governance: &Governance<'a>, ledger: &Entries) -> Self {
-        let mut canaries = scope.namespace.canaries.iter();
-        let canary = canaries.find(|(_, (kind, name))| *kind == workload.kind && *name == workload.name);
-        Self {
-            workload,
-            policy: governance.of(workload),
-            analysis: scope.analyse(workload),
-            owner: workload
-                .owner
-                .clone()
-                .or(canary.map(|((source, name), _)| format!("{}/{name}", source.kind()).into())),
-            entry: ledger.get(workload.uid.as_str()).cloned(),
-            intent: None,
-            state: State::Unmanaged,
-            reason: None,
-        }
-    }
-
-    fn spec(&self) -> Option<&'a PolicySpec> {
-        self.policy.map(|policy| &policy.spec)
-    }
-
-    fn mode(&self) -> Option<Mode> {
-        self.spec().map(|spec| spec.mode)
-    }
-
-    fn phase(&self) -> Option<Phase> {
-        self.entry.as_ref().map(|entry| entry.phase)
-    }
-
-    /// Whether its policy lets anything new start, and its owner lets us touch it.
-    fn may_start(&self) -> bool {
-        let is_active = self
-            .policy
-            .is_some_and(|policy| policy.invalid.is_none() && !policy.spec.suspend && policy.spec.mode != Mode::Audit);
-        is_active && !self.workload.ignored && !self.workload.paused && !self.workload.deleting && self.owner.is_none()
-    }
-
-    fn is_dependent(&self) -> bool {
-        !self.analysis.dependencies.is_empty()
-    }
-
-    fn is_exposed(&self) -> bool {
-        let old_pods_remain = self.entry.as_ref().is_some_and(|entry| entry.reason == Some(Reason::TemplateOnly));
-        !self.workload.setting.is_off() || old_pods_remain
-    }
-
-    fn is_failure(&self) -> bool {
-        let is_healing = self.entry.as_ref().is_some_and(|entry| entry.reason == Some(Reason::StillDown));
-        matches!(self.state, State::RolledBack | State::RollingBack) && !is_healing
-    }
-
-    /// Its link findings, field checks and sysctls, less the rules that are turned off.
-    fn findings(&self, governance: &Governance, settings: &Settings) -> Vec<Finding> {
-        let spec = self.spec().or(governance.first());
-        let lists =
-            spec.map(|spec| &spec.sysctls).filter(|lists| **lists != Sysctls::default()).unwrap_or(&settings.sysctls);
-        let mut findings = sysctls::check(self.workload, lists, governance.kubernetes_minor);
-        findings.extend(self.analysis.findings.iter().chain(&self.workload.notes).cloned());
-        findings.retain(|finding| governance::is_enabled(finding.rule, spec, settings));
-        findings
-    }
-}
-
-/// What every step of a pass can see.
-struct Pass<'a> {
-    input: &'a Input<'a>,
-    level: Level,
-}
-
 pub fn plan(input: &Input) -> Plan {
     let api_server = input.inventory.api_server();
     let scope = Scope::new(input.namespace, &api_server);
@@ -266,8 +199,7 @@ pub fn plan(input: &Input) -> Plan {
     let pass = Pass { input, level: level::judge(figures, limits, input.last_level) };
 
     let mut effects = Effects::default();
-    let workloads = input.namespace.workloads.values();
-    let mut cases: Vec<_> = workloads.map(|workload| Case::new(workload, &scope, &governance, input.ledger)).collect();
+    let mut cases = Case::all(&scope, &governance, input.ledger);
     for case in &mut cases {
         advance::advance(case, &pass, &mut effects);
         (case.state, case.reason) = standing::standing(case, pass.level);
@@ -293,9 +225,6 @@ pub fn plan(input: &Input) -> Plan {
     }
     Plan { report, ledger, effects, summary, dependencies }
 }
-
-pub use self::advance::withdrawn;
-pub use self::messages::{finding_notice, level_notice};
 
 #[cfg(test)]
 mod tests;

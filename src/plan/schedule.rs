@@ -1,9 +1,11 @@
 //! Picks which changes start in this pass, and says why the others wait.
 
+use std::collections::HashMap;
+
 use super::standing::standing;
 use super::{Action, Case, Effects, Pass, Target, Want, messages, windows};
 use crate::api::ledger::{Entry, Phase};
-use crate::api::policy::{Kind, Mode, Rollout};
+use crate::api::policy::{Mode, Rollout};
 use crate::api::report::{Level, Reason, State};
 use crate::inventory::workload::Setting;
 
@@ -47,10 +49,14 @@ pub(super) fn schedule(cases: &mut [Case], pass: &Pass, effects: &mut Effects) {
     }
     let mut queue: Vec<_> = cases.iter_mut().filter(|case| case.reason == Some(Reason::Queued)).collect();
     queue.sort_by_key(|case| (case.intent.is_none(), !is_healable(case, pass)));
+    let mut closed_by_policy = HashMap::new();
     for case in queue {
         let Some(spec) = case.spec() else { continue };
+        let closed_until = *closed_by_policy
+            .entry(std::ptr::from_ref(spec))
+            .or_insert_with(|| windows::closed_until(&spec.rollout.windows, pass.input.now));
         let phase = if spec.mode == Mode::Restore { Phase::Restoring } else { Phase::Disabling };
-        match obstacle(case, &spec.rollout, pass, &room, effects) {
+        match obstacle(case, &spec.rollout, closed_until, pass, &room, effects) {
             Some(reason) => case.reason = Some(reason),
             // Nothing may jump the queue while the one before it waits for its history.
             None if effects.wants_history => {}
@@ -84,7 +90,14 @@ fn is_healable(case: &Case, pass: &Pass) -> bool {
     heals_at(case, pass).is_some_and(|at| at <= pass.input.now)
 }
 
-fn obstacle(case: &Case, rollout: &Rollout, pass: &Pass, room: &Room, effects: &mut Effects) -> Option<Reason> {
+fn obstacle(
+    case: &Case,
+    rollout: &Rollout,
+    closed_until: Option<i64>,
+    pass: &Pass,
+    room: &Room,
+    effects: &mut Effects,
+) -> Option<Reason> {
     let (workload, status, now, live) = (case.workload, &case.workload.status, pass.input.now, pass.input.live);
     if live.is_some_and(|live| live.brake) {
         return Some(Reason::Suspended);
@@ -108,7 +121,7 @@ fn obstacle(case: &Case, rollout: &Rollout, pass: &Pass, room: &Room, effects: &
         {
             return Some(Reason::TooManyFailures);
         }
-        if let Some(opens) = windows::closed_until(&rollout.windows, now) {
+        if let Some(opens) = closed_until {
             effects.wake(opens);
             return Some(Reason::Window);
         }
@@ -132,9 +145,9 @@ fn obstacle(case: &Case, rollout: &Rollout, pass: &Pass, room: &Room, effects: &
 /// before, and undone. This is what keeps an owner's rollback when the report has been deleted.
 fn is_vetoed(case: &mut Case, pass: &Pass, effects: &mut Effects) -> bool {
     let workload = case.workload;
-    let is_accounted_for =
-        |entry: &Entry| entry.reason != Some(Reason::Queued) || entry.generation == workload.generation;
-    if case.entry.as_ref().map_or(workload.generation <= 1, is_accounted_for) || workload.kind == Kind::CronJob {
+    let is_untouched =
+        case.entry.as_ref().map_or(workload.generation <= 1, |entry| entry.generation == workload.generation);
+    if !case.has_unknown_past() || is_untouched || !workload.kind.has_revisions() {
         return false;
     }
     match pass.input.live.and_then(|live| live.evidence.history.as_ref()) {

@@ -8,7 +8,7 @@ use super::{Action, Case, Effects, Load, Pass, Want, messages};
 use crate::api::finding::{Rule, Severity};
 use crate::api::ledger::Entry;
 use crate::api::policy::Mode;
-use crate::api::report::{Level, Limits, NamespaceReport, Reason, State, WorkloadReport};
+use crate::api::report::{LIST_CAP, Level, Limits, NamespaceReport, Reason, State, WorkloadReport};
 use crate::checks::{self, Scope};
 use crate::inventory::resources::Policy;
 use crate::inventory::workload::Setting;
@@ -36,12 +36,14 @@ pub(super) fn report(
 
     let mut order: Vec<_> = cases.iter().collect();
     order.sort_by_key(|case| (case.state, case.reason));
-    let workloads = order.into_iter().map(|case| WorkloadReport {
+    // The operator stores only the first, and plans a large namespace often.
+    let described = if input.live.is_some() { LIST_CAP } else { usize::MAX };
+    let workloads = order.into_iter().enumerate().map(|(at, case)| WorkloadReport {
         kind: case.workload.kind,
         name: case.workload.name.to_string(),
         state: case.state,
         reason: case.reason,
-        message: messages::state(case, pass),
+        message: if at < described { messages::state(case, pass) } else { String::new() },
     });
     NamespaceReport {
         name: input.name.into(),

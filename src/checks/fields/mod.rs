@@ -14,7 +14,6 @@ use crate::api::finding::{Finding, Rule, Severity};
 use crate::api::policy::Kind;
 use crate::inventory::object::WorkloadObject;
 use crate::inventory::source::Source;
-use crate::inventory::workload::LAST_APPLIED;
 
 /// Collects the findings of one object.
 pub struct Notes {
@@ -90,9 +89,7 @@ pub fn workload(mut notes: Notes, source: Source, object: &WorkloadObject) -> Ve
     notes.prefix = to_pod.iter().flat_map(|field| [*field, "."]).collect();
     if let Some(pod) = &job.template.spec {
         // The API server makes the two names agree, so in a cluster only kubectl's copy still shows a clash.
-        let applied = meta.annotation(LAST_APPLIED).filter(|text| text.contains("\"serviceAccount\""));
-        let applied = applied.and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok()).unwrap_or_default();
-        let applied = &to_pod.iter().fold(&applied, |value, field| &value[field])["spec"];
+        let applied = meta.applied_pod(to_pod, "serviceAccount");
         let accounts = applied["serviceAccount"].as_str().zip(applied["serviceAccountName"].as_str());
         pod::service_account(
             &mut notes,
@@ -113,9 +110,20 @@ pub fn api_server_says(finding: &Finding) -> bool {
     let path = &finding.path;
     let is_only_ours = ONLY_OURS.iter().any(|part| path.contains(part))
         || (path.contains(".affinity.pod") && path.ends_with("topologyKey"));
-    let is_field_check =
-        (Rule::DeprecatedLabel..=Rule::AddressForm).contains(&finding.rule) || finding.rule == Rule::HeadlessService;
-    is_field_check && !is_only_ours
+    let is_shared_rule = matches!(
+        finding.rule,
+        Rule::DeprecatedLabel
+            | Rule::DeprecatedAnnotation
+            | Rule::DeprecatedVolume
+            | Rule::DeprecatedField
+            | Rule::FractionalBytes
+            | Rule::DuplicateEntry
+            | Rule::IneffectiveField
+            | Rule::InvalidValue
+            | Rule::AddressForm
+            | Rule::HeadlessService
+    );
+    is_shared_rule && !is_only_ours
 }
 
 /// The positions of the items whose key an earlier one has, each with the position of that one.

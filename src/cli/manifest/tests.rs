@@ -52,6 +52,16 @@ fn every_spelling_of_a_manifest_gives_the_same_object() {
 }
 
 #[test]
+fn a_bare_scalar_has_the_type_that_kubectl_gives_it() {
+    let strings = ["0-3", "0+1", "--5", "+-5", "0x-5", "0x", "1.2.3", "1:30", "10.0.0.1", "1e", "+inf"];
+    let numbers = [("0", 0), ("-0x1F", -31), ("+017", 15), ("08", 8), ("0b11", 3), ("1_000", 1000), ("1e3", 1000)];
+    let cases = strings.map(|text| (text, json!(text))).into_iter().chain(numbers.map(|(text, n)| (text, json!(n))));
+    for (text, expected) in cases {
+        assert_eq!(read(format!("{SERVICE}x: {text}\n")).0[0].object["x"], expected, "{text}");
+    }
+}
+
+#[test]
 fn a_field_is_traced_to_its_line() {
     let (found, _) = read(format!("# one\n---\n{SERVICE}  selector:\n    a.b/c: x\n"));
     for (path, line) in [("", 3), ("spec.ports[0].port", 9), ("spec.selector[a.b/c]", 11), ("spec.clusterIP", 7)] {

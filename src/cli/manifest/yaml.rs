@@ -1,5 +1,5 @@
 //! Builds objects from a YAML parser's events, typing scalars as kubectl does (YAML 1.1). The
-//! items of a list are handed over one at a time, so a dump of a cluster is never held whole.
+//! items of a list are handed over one at a time, so a dump of a cluster is never one tree.
 
 use std::collections::HashMap;
 
@@ -239,12 +239,14 @@ fn typed(text: &str) -> Option<Value> {
         _ => {}
     }
     let plain = text.replace('_', "");
-    let digits = plain.trim_start_matches(['-', '+']);
+    let digits = plain.strip_prefix(['-', '+']).unwrap_or(&plain);
     let (digits, radix) = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)]
         .iter()
         .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, *radix)))
         .unwrap_or((digits, 10));
-    if let Ok(number) = i64::from_str_radix(digits, radix).or_else(|_| plain.parse()) {
+    // `from_str_radix` would take a sign here too, and read the CPU range 0-3 as a number.
+    let in_radix = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['-', '+']));
+    if let Some(number) = in_radix.or_else(|| plain.parse().ok()) {
         return Some(if plain.starts_with('-') { number.saturating_abs().saturating_neg() } else { number }.into());
     }
     let float = plain.parse::<f64>().ok().filter(|float| float.is_finite())?;

@@ -91,7 +91,7 @@ impl Subject<'_> {
         if is_held || is_owned || workload.ignored || workload.setting == Setting::On {
             return Err(row.message.clone());
         }
-        let spec = format!("/{}", workload.kind.path("spec").replace('.', "/"));
+        let spec = workload.kind.pointer("spec");
         let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
         let mut operations = Vec::new();
         for container in &workload.pod.containers {

@@ -58,7 +58,7 @@ pub fn write(scan: &Scan, verbose: bool, out: &mut impl Write) -> io::Result<()>
 fn bar(report: &NamespaceReport) -> String {
     let limits = report.thresholds;
     let cells = |value: i64, of: i64| (value * BAR + of - 1).checked_div(of).unwrap_or(BAR);
-    let filled = cells(report.variables, limits.critical).max(cells(report.bytes, limits.exec_limit / 4 * 3));
+    let filled = cells(report.variables, limits.critical).max(cells(report.bytes, limits.critical_bytes()));
     let tick = cells(limits.warning, limits.critical);
     (0..BAR).flat_map(|cell| [if cell == tick { "|" } else { "" }, if cell < filled { "█" } else { "·" }]).collect()
 }

@@ -7,11 +7,18 @@ use serde_json::{Value, json};
 use super::evidence::{Lineage, PodView, pod_view};
 use super::verdict::{Verdict, judge};
 use super::*;
-use crate::api::ledger::Run;
+use crate::api::ledger::{Entry, Run};
+use crate::api::policy::Mode;
+use crate::api::report::{Reason, State};
 use crate::checks::tests::{deployment, inventory_of};
 
 fn policy(rollout: Value) -> Value {
     json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkPolicy", "metadata": {"name": "p"}, "spec": {"mode": "Enforce", "rollout": rollout}})
+}
+
+fn service(name: &str) -> Value {
+    let spec = json!({"clusterIP": "10.0.0.1", "ports": [{"port": 80}]});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
 }
 
 fn stored(name: &str, replicas: i32, status: Value) -> Value {
@@ -57,6 +64,29 @@ fn changes_that_restart_nothing_go_in_batches_until_the_ledger_is_full() {
     let full = plan_at(&inventory, &ledger, 0);
     assert_eq!(full.summary.stalls(), ["LedgerFull"].into());
     assert!(full.ledger.len() > 6500 && serde_json::to_string(&full.ledger).unwrap().len() < 900_000);
+}
+
+#[test]
+fn a_workload_that_is_down_keeps_its_place_while_its_history_is_fetched() {
+    let serving = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+    let mut down = stored("web", 1, json!({"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1}));
+    down["metadata"]["generation"] = 2.into();
+    down["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["--port", "$DB_PORT"]);
+    let inventory = inventory_of([policy(json!({})), service("db"), stored("api", 1, serving), down]);
+    let effects = plan_at(&inventory, &Entries::new(), 61).effects;
+    assert!(effects.wants_history && effects.actions.is_empty(), "{effects:?}");
+}
+
+#[test]
+fn a_dependent_gets_its_links_back_though_an_earlier_restore_failed() {
+    let mut web = stored("web", 1, json!({"observedGeneration": 1}));
+    web["metadata"]["annotations"] = json!({crate::api::CHANGED: "x"});
+    web["spec"]["template"]["spec"] =
+        json!({"enableServiceLinks": false, "containers": [{"name": "app", "args": ["$(DB_SERVICE_HOST)"]}]});
+    let inventory = inventory_of([policy(json!({})), service("db"), web]);
+    let held = serde_json::from_value(json!({"web": {"phase": "RestoreFailed", "generation": 1, "template": "0"}}));
+    let actions = plan_at(&inventory, &held.unwrap(), 0).effects.actions;
+    assert!(matches!(actions[..], [Action::Patch(_, Phase::Returning)]), "{actions:?}");
 }
 
 fn pod(name: &str, ready: bool) -> PodView {
@@ -115,6 +145,25 @@ fn scaling_buys_a_stuck_rollout_no_time_and_one_drained_node_fails_no_long_soak(
     (partitioned.status.wanted, partitioned.status.first_ordinal) = (2, 1);
     let pods = [PodView { crash: Some("long ago".into()), ..pod("web-0", true) }, pod("web-1", false)];
     assert_eq!(judge(&mut Run { deadline: 600, ..Run::default() }, &partitioned, &pods, true, 1, 0), Verdict::Wait);
+}
+
+#[test]
+fn an_owners_restart_during_our_rollout_starts_the_deadline_afresh() {
+    let mut run = Run { deadline: 600, high: 1, ..Run::default() };
+    let pods = [PodView { lineage: Lineage::Other, ..pod("before", true) }, pod("after", false)];
+    verdict::allow_for_edit(&mut run, &pods, 590);
+    assert_eq!(judge(&mut run, &web(), &pods, true, 1189, 0), Verdict::Wait);
+    assert!(matches!(judge(&mut run, &web(), &pods, true, 1190, 0), Verdict::Failed(..)));
+}
+
+#[test]
+fn a_crash_counts_unless_its_pod_is_ready_and_long_older_than_our_watch() {
+    for (created, ready, has_failed) in [(0, true, false), (0, false, true), (9500, true, true)] {
+        let mut run = Run { since: 10_000, progress_at: 10_000, soak: 60, deadline: 600, ..Run::default() };
+        let pods = [PodView { created, crash: Some("crashed".into()), ..pod("p", ready) }];
+        let verdict = judge(&mut run, &web(), &pods, true, 10_001, 0);
+        assert_eq!(matches!(verdict, Verdict::Failed(Reason::Crashed, _)), has_failed, "{created} {ready}");
+    }
 }
 
 #[test]
