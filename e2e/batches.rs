@@ -1,6 +1,8 @@
 //! Changes that restart nothing, in bulk. The control plane has no controllers, and the test plays
 //! the Deployment controller, so that it can fall behind.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use crate::harness::cluster::{Cluster, collection};
@@ -35,7 +37,11 @@ fn batches_wait_for_a_slow_controller_lock_no_owner_out_for_long_and_hold_up_not
     scene.create([deployment("web")]);
     catch_up(&cluster);
 
-    let operator = scene.start("--max-writes-per-second 20");
+    let (started, operator) = (Instant::now(), scene.start("--max-writes-per-second 20"));
+    // After a minute the operator stops waiting, so only a machine that has stood still may see more.
+    let assert_sent = |seen: usize, expected: usize| {
+        assert!(seen == expected || started.elapsed().as_secs() >= 60, "{seen} patches, not {expected}");
+    };
     let second_patches = || scene.proxy.calls(|call| call.is_workload_write() && !call.is_restart()).len();
     wait("a second's worth of patches", || scene.proxy.restarts().len() >= 20);
     wait("those beyond the tenth to be disowned unseen", || second_patches() >= 10);
@@ -44,12 +50,14 @@ fn batches_wait_for_a_slow_controller_lock_no_owner_out_for_long_and_hold_up_not
     };
     wait("all but eight namespaces to wait their turn", || teams.iter().filter(queued).count() == 2);
     scene.prod(&operator);
-    assert_eq!((scene.proxy.restarts().len(), second_patches()), (20, 10));
+    assert_sent(scene.proxy.restarts().len(), 20);
+    assert_sent(second_patches(), 10);
 
     scene.create([policy("Enforce")]);
     wait("a rollout to start beside the batches", || scene.proxy.restarts().contains(&"web".into()));
     scene.prod(&operator);
-    assert_eq!(second_patches(), 10, "with pods, the controller is waited for however far behind it is");
+    let of_web = scene.proxy.calls(|call| call.is_workload_write() && call.name() == "web");
+    assert_eq!(of_web.len(), 1, "with pods, the controller is waited for however far behind it is");
 
     drop(operator);
     let operator = scene.start("--max-writes-per-second 0");

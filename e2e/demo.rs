@@ -82,7 +82,7 @@ fn main() {
 
     if std::env::args().any(|argument| argument == "--keep") {
         println!(
-            "\nThe cluster stays up until Ctrl-C. In another terminal:\n  export KUBECONFIG={}",
+            "\nThe cluster stays up until Ctrl-C. The operator has no webhook, and looks after only namespaces with\nthe label scene=shop. In another terminal:\n  export KUBECONFIG={}",
             scene.cluster.kubeconfig()
         );
         println!(

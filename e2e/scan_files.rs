@@ -131,6 +131,16 @@ fn an_overlays_fragment_does_not_hide_a_dependent() {
 }
 
 #[test]
+fn a_slip_that_would_hide_a_finding_is_named() {
+    let misnamed = servicelinks("scan -f - --fail-on warning", &stream(&[service("redis ")]));
+    assert!(misnamed.code == 1 && misnamed.out.contains("refuses this name"), "{misnamed:?}");
+    let hollow = servicelinks("scan -f -", &stream(&[deployment("web")]).replace("containers", "container"));
+    assert!(hollow.err.contains("Deployment web has no containers"), "{hollow:?}");
+    let misspelt = servicelinks("scan -f -", &stream(&[deployment("web")]).replace("Deployment", "Deploymnet"));
+    assert_eq!((misspelt.code, misspelt.out.as_str()), (2, ""), "{misspelt:?}");
+}
+
+#[test]
 fn the_readme_shows_real_output() {
     let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
     let shown = servicelinks("scan -f e2e/fixtures/shop.yaml", "").out;

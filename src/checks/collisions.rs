@@ -75,8 +75,9 @@ pub(super) fn check(subject: &Subject, analysis: &mut Analysis) {
             return;
         }
         let fix = if is_prefix { "Turn links off".into() } else { format!("Turn links off, or set {variable} in env") };
+        // The fix comes before the cause, since an admission warning is cut short.
         let message =
-            format!("Service {service} sets {variable}={value} in container {}. {}. {fix}.", container.name, cause());
+            format!("Service {service} sets {variable}={value} in container {}. {fix}. {}.", container.name, cause());
         analysis
             .findings
             .push(subject.finding(Rule::LinkCollision, severity, "image", message).about(&variable, Some(service)));

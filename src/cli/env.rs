@@ -224,10 +224,7 @@ fn table(rows: &[Row], now: &Environment, off: &Environment, out: &mut impl Writ
     output::align(&grid, &[]).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     let gone = rows.iter().filter(|row| row.with_links_off == Some(None)).count();
     let changed = rows.iter().filter(|row| row.with_links_off.is_some()).count() - gone;
-    writeln!(
-        out,
-        "\n{} variables; with links off {gone} would go and {changed} would change. <...> is not known from here,",
-        rows.len()
-    )?;
-    writeln!(out, "and nor are the image's own ENV, HOSTNAME and what admission may inject.")
+    let unknown = if rows.iter().any(|row| row.definition.value.is_none()) { "what is in <...>, " } else { "" };
+    writeln!(out, "\n{} variables; with links off {gone} would go and {changed} would change.", rows.len())?;
+    writeln!(out, "Not known from here: {unknown}the image's own ENV, HOSTNAME and what admission may inject.")
 }

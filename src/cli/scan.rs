@@ -142,6 +142,9 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     };
     let scan = Scan::new(survey, &settings);
     match args.output {
+        // A table of zeros would read as a clean result.
+        Format::Table
+            if scan.plans.is_empty() && scan.cluster_findings.is_empty() && !scan.survey.errors.is_empty() => {}
         Format::Table => output::table::write(&scan, args.verbose, out)?,
         Format::Sarif => output::sarif::write(&scan, out)?,
         Format::Patch => output::patch::write(&scan, out)?,

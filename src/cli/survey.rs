@@ -65,6 +65,12 @@ impl Survey {
                 }
                 survey.inventory.remove(source, &item.namespace, name, u64::MAX);
             }
+            if matches!(&item.record, Record::Workload(workload) if workload.pod.containers.is_empty()) {
+                let (kind, name, here) = (source.kind(), &item.name, place(origin));
+                survey
+                    .warnings
+                    .push(format!("{here}: {kind} {name} has no containers, so no reference can be found in it"));
+            }
             keep(&manifest);
             survey.origins.insert(key, manifest.origin);
             survey.inventory.apply(source, manifest.item, now);

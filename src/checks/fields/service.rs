@@ -9,6 +9,12 @@ use crate::inventory::object::Meta;
 const HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 
 pub fn check(mut notes: Notes, meta: &Meta, spec: &ServiceSpec) -> Vec<Finding> {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    let name = &meta.name;
+    if !name.bytes().all(is_allowed) || name.len() > 63 || name.starts_with('-') || name.ends_with('-') {
+        let message = "The API server refuses this name, so its links are only a guess. Use at most 63 lower-case letters, digits and inner hyphens.";
+        notes.warn(Rule::InvalidValue, "metadata.name", message);
+    }
     if meta.annotation(HINTS).is_some() {
         let message = "This is deprecated since 1.27. Use service.kubernetes.io/topology-mode.";
         notes.warn(Rule::DeprecatedAnnotation, format_args!("metadata.annotations[{HINTS}]"), message);

@@ -2,6 +2,7 @@
 //! file and line, and the rest are still read.
 
 pub mod lines;
+mod slips;
 mod text;
 mod yaml;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::lines::Lines;
+use self::yaml::Broken;
 use crate::checks::ingest::ingest;
 use crate::inventory::Item;
 use crate::inventory::source::Source;
@@ -99,14 +101,8 @@ impl<'a> Reader<'a> {
             };
             // A file that isn't a manifest may be anything.
             if document.contains("apiVersion") {
-                let mut lines = document.lines().zip(lines_before.saturating_add(1)..=broken.line.saturating_add(1));
-                let is_action =
-                    |line: &str| line.contains("{{") && line.contains("}}") && !line.trim_start().starts_with('#');
-                let template = lines.clone().find(|(line, number)| is_action(line) && *number >= broken.line);
-                self.errors.push(match template.or_else(|| lines.find(|(line, _)| line.starts_with("{{"))) {
-                    Some((_, line)) => format!("{file}:{line}: {UNRENDERED}"),
-                    None => format!("{file}:{}: {}", broken.line, broken.cause),
-                });
+                let Broken { line, cause } = slips::explain(document, lines_before, broken);
+                self.errors.push(format!("{file}:{line}: {cause}"));
             }
         }
     }
@@ -124,11 +120,7 @@ impl<'a> Reader<'a> {
         };
         self.objects += 1;
         let Some(source) = Source::of(api_version, kind) else {
-            // A custom resource's group has a dot in it. Anything else by a name of ours is a slip.
-            let is_custom = api_version.split_once('/').is_some_and(|(group, _)| group.contains('.'));
-            let meant = Source::all()
-                .find(|source| source.kind().eq_ignore_ascii_case(kind.trim_matches(|c: char| !c.is_alphabetic())));
-            if let Some(meant) = meant.filter(|_| !is_custom) {
+            if let Some(meant) = slips::meant(api_version, kind) {
                 fail(
                     "kind",
                     &format_args!("{api_version:?} has no kind {kind:?}; {} has {}", meant.api_version(), meant.kind()),
@@ -136,8 +128,8 @@ impl<'a> Reader<'a> {
             }
             return;
         };
-        if let Some(path) = placeholder(&object, source) {
-            return fail(&path, &UNRENDERED);
+        if let Some(path) = slips::placeholder(&object, source) {
+            return fail(&path, &slips::UNRENDERED);
         }
         let mut item = match ingest(source, &object) {
             Ok((item, _)) if item.name.is_empty() => return fail("metadata", &format_args!("the {kind} has no name")),
@@ -156,21 +148,6 @@ impl<'a> Reader<'a> {
         let origin = Origin { file: file.clone(), lines: lines.shrink() };
         (self.each)(Manifest { source, item, origin, object });
     }
-}
-
-const UNRENDERED: &str = "an unrendered template; scan the output of `helm template`, or of whatever renders it";
-
-/// A template can be valid YAML. Braces in a name or an image give it away.
-fn placeholder(object: &Value, source: Source) -> Option<String> {
-    let is_placeholder = |value: &Value| value.as_str().is_some_and(|text| text.contains("{{"));
-    if let Some(field) = ["name", "namespace"].iter().find(|field| is_placeholder(&object["metadata"][field])) {
-        return Some(format!("metadata.{field}"));
-    }
-    let Source::Workload(kind) = source else { return None };
-    let containers =
-        kind.template().iter().fold(object, |value, field| &value[field])["spec"]["containers"].as_array()?;
-    let at = containers.iter().position(|container| is_placeholder(&container["image"]))?;
-    Some(kind.path(&format!("spec.containers[{at}].image")))
 }
 
 fn is_manifest(path: &Path) -> bool {

@@ -62,6 +62,15 @@ fn a_bare_scalar_has_the_type_that_kubectl_gives_it() {
 }
 
 #[test]
+fn a_real_kind_that_we_have_no_use_for_is_not_taken_for_a_slip() {
+    let kinds = "Node Secret ServiceAccount Endpoints Event Binding LimitRange ResourceQuota ComponentStatus Config \
+        PodList ControllerRevision Scale Role Route Policy Template DeploymentConfig PodSecurityPolicy";
+    for kind in kinds.split(' ') {
+        assert_eq!(slips::meant("v1", kind), None, "{kind}");
+    }
+}
+
+#[test]
 fn a_field_is_traced_to_its_line() {
     let (found, _) = read(format!("# one\n---\n{SERVICE}  selector:\n    a.b/c: x\n"));
     for (path, line) in [("", 3), ("spec.ports[0].port", 9), ("spec.selector[a.b/c]", 11), ("spec.clusterIP", 7)] {
@@ -76,6 +85,11 @@ fn a_broken_document_is_named_and_the_rest_is_read() {
     for (document, error) in [
         (SERVICE.repeat(2), "f:10: a second kind"),
         (SERVICE.replace("Service", "service"), "f:3: \"v1\" has no kind \"service\""),
+        (SERVICE.replace("Service", "Servcie"), "f:3: \"v1\" has no kind \"Servcie\"; v1 has Service"),
+        (SERVICE.replace("Service", "Ｓｅｒｖｉｃｅ"), "v1 has Service"),
+        (SERVICE.replace("Service", "Deployments"), "apps/v1 has Deployment"),
+        (SERVICE.replace(": v1", ":\u{a0}v1"), "f:2: a no-break space"),
+        (format!("// ours\n{SERVICE}"), "f:2: a // comment"),
         (SERVICE.replace("80", "eighty"), "f:8: spec.ports[0].port: invalid type"),
         (SERVICE.replace("db", "{{ .Release.Name }}"), "f:5: an unrendered template"),
         (SERVICE.replace("db", "db-{{ .Release.Name }}"), "f:5: an unrendered template"),
