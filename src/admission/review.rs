@@ -191,17 +191,26 @@ fn warning(text: &str) -> String {
     }
 }
 
+/// The same type as watches read with. Each further one puts a copy of every parser in the binary.
+fn reader(object: &RawValue) -> serde_json::Deserializer<serde_json::de::SliceRead<'_>> {
+    serde_json::Deserializer::from_slice(object.get().as_bytes())
+}
+
 fn subject(request: &Request) -> Option<Subject> {
     let source =
         Source::of(&request.kind.api_version(), &request.kind.kind).filter(|_| request.sub_resource.is_empty())?;
     let (object, is_create) = (request.object?, request.operation == "CREATE");
     let workload = |object: &RawValue| {
-        if let Record::Workload(workload) = ingest(source, object).ok()?.0.record { Some(workload) } else { None }
+        if let Record::Workload(workload) = ingest(source, &mut reader(object)).ok()?.0.record {
+            Some(workload)
+        } else {
+            None
+        }
     };
     match source {
         Source::Report if request.options["dryRun"].is_array() => Some(Subject::Probe),
         _ if request.options["fieldManager"] == NAME => None,
-        Source::Service => match ingest(source, object).ok()?.0 {
+        Source::Service => match ingest(source, &mut reader(object)).ok()?.0 {
             crate::inventory::Item { name, record: Record::Service(linked, _), .. } => {
                 Some(Subject::Service(name, linked?))
             }
@@ -217,7 +226,7 @@ fn subject(request: &Request) -> Option<Subject> {
 }
 
 fn pod(object: &RawValue) -> Option<Subject> {
-    let object = workload_object(Kind::Pod, object).ok()?;
+    let object = workload_object(Kind::Pod, &mut reader(object)).ok()?;
     let (meta, mut pod) = (&object.metadata, Box::new(Workload::new(Kind::Pod, &object, Vec::new())));
     // Only server-side apply shows that a Pod's `true` was chosen, and not filled in.
     let is_chosen = meta.managed_fields.iter().any(|entry| entry.operation == "Apply" && entry.owns_links());

@@ -158,14 +158,19 @@ impl Inventory {
         self.api_server.clone().unwrap_or_else(Linked::usual_api_server)
     }
 
-    /// Drops a workload's record if it is already on file, so that a relist doesn't hold them all twice.
+    /// Drops a large record if it is already on file, so that a relist doesn't hold them all twice.
     pub fn without_known(&self, item: Item) -> Item {
-        let Record::Workload(workload) = &item.record else { return item };
-        let known = self.namespaces.get(&item.namespace).and_then(|of| of.workload(workload.kind, &item.name));
-        match known.is_some_and(|known| known.version >= workload.version) {
-            true => Item { record: Record::Unchanged, ..item },
-            false => item,
-        }
+        let is_known = self.namespaces.get(&item.namespace).is_some_and(|namespace| match &item.record {
+            Record::Workload(new) => {
+                namespace.workload(new.kind, &item.name).is_some_and(|old| old.version >= new.version)
+            }
+            Record::Report(new) => {
+                item.name == NAME && namespace.report.as_ref().is_some_and(|old| old.version >= new.version)
+            }
+            Record::ConfigMap(new) => namespace.config_maps.get(&item.name) == Some(new),
+            _ => false,
+        });
+        if is_known { Item { record: Record::Unchanged, ..item } } else { item }
     }
 
     /// Files an item. Our own writes are filed from their replies, ahead of the watch, so a view
