@@ -136,6 +136,7 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
         evidence,
         refusals: &memory.refusals,
         room: options.limits() - board.elsewhere(name),
+        healing_elsewhere: board.healing_elsewhere(name),
         brake: options.max_concurrent_rollouts == 0,
         // With no way to see pods, a change could not be rolled back.
         hold_starts: trouble.is_some()
@@ -168,7 +169,7 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
         tally.stall = tally.stall.take().or_else(|| stall.clone()).or(webhook);
     }
     // A batch that can't be sent keeps no other namespace waiting.
-    if memory.cause(Lane::Report).or(memory.cause(Lane::Patches)).is_some() {
+    if [Lane::Evidence, Lane::Report, Lane::Patches].into_iter().any(|lane| memory.cause(lane).is_some()) {
         plan.summary.load.batches = 0;
     }
     if board.get(name) != Some(&plan.summary) {

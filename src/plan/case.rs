@@ -89,6 +89,11 @@ impl<'a> Case<'a> {
         is_active && !self.workload.ignored && !self.workload.paused && !self.workload.deleting && self.owner.is_none()
     }
 
+    /// Its intent is part of a batch that is being sent.
+    pub fn is_in_batch(&self) -> bool {
+        self.intent.as_ref().is_some_and(|intent| !intent.takes_slot())
+    }
+
     pub fn is_dependent(&self) -> bool {
         !self.analysis.dependencies.is_empty()
     }

@@ -100,6 +100,8 @@ pub struct Live<'a> {
     pub refusals: &'a HashMap<Str, Refusal>,
     /// The cluster's limits, less the load of the other namespaces.
     pub room: Load,
+    /// How many other namespaces wait for a slot for a workload that is down. They go first.
+    pub healing_elsewhere: i64,
     pub brake: bool,
     /// Our view may be stale, or we are shutting down: finish and roll back, but start nothing.
     pub hold_starts: bool,

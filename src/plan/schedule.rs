@@ -28,7 +28,7 @@ struct Room {
 
 pub(super) fn schedule(cases: &mut [Case], pass: &Pass, effects: &mut Effects) {
     let entries = || cases.iter().filter_map(|case| case.entry.as_ref());
-    let is_batch_open = cases.iter().any(|case| case.intent.as_ref().is_some_and(|intent| !intent.takes_slot()));
+    let is_batch_open = cases.iter().any(Case::is_in_batch);
     let mut room = Room {
         open: entries().filter(|entry| entry.takes_slot()).count() as i64,
         failures: cases.iter().filter(|case| case.is_failure()).count() as i64,
@@ -130,11 +130,11 @@ fn obstacle(
     effects.ledger_full |= is_full;
     let Some(live) = live.filter(|live| !live.hold_starts && !is_full) else { return Some(Reason::Queued) };
     let (has_room_here, has_room_in_cluster, want) = match status.restarts {
-        0 if case.intent.is_some() => return None,
-        0 => (room.batch > 0, live.room.batches > 0, Want::Batch),
+        0 => (room.batch > 0 || case.intent.is_some(), live.room.batches > 0, Want::Batch),
         _ => {
-            let want = if is_healable(case, pass) { Want::SlotToHeal } else { Want::Slot };
-            (room.open < rollout.max_concurrent.into(), room.open < live.room.slots, want)
+            let (want, reserved) =
+                if is_healable(case, pass) { (Want::SlotToHeal, 0) } else { (Want::Slot, live.healing_elsewhere) };
+            (room.open < rollout.max_concurrent.into(), room.open + reserved < live.room.slots, want)
         }
     };
     effects.wants.extend((has_room_here && !has_room_in_cluster).then_some(want));

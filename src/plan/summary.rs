@@ -103,6 +103,10 @@ impl Summary {
         effects: &Effects,
     ) -> Self {
         let failures = cases.iter().filter(|case| case.is_failure()).count() as i64;
+        // Retries of refused patches may go on for ever, and must keep no other namespace waiting.
+        let is_refused = |uid: &Str| pass.input.live.is_some_and(|live| live.refusals.contains_key(uid));
+        let is_fresh = |action: &Action| matches!(action, Action::Patch(target, _) if action.is_batched() && !is_refused(&target.uid));
+        let will_go_on = effects.wants_history && cases.iter().any(Case::is_in_batch);
         let tally = |policy: &&Policy| Tally::new(policy, cases, pass, report, failures, effects.ledger_full);
         Self {
             level: report.level,
@@ -117,7 +121,7 @@ impl Summary {
                 .count() as i64,
             load: Load {
                 slots: cases.iter().filter(|case| case.entry.as_ref().is_some_and(Entry::takes_slot)).count() as i64,
-                batches: effects.actions.iter().any(Action::is_batched).into(),
+                batches: (will_go_on || effects.actions.iter().any(is_fresh)).into(),
                 failures,
             },
             wants: effects.wants.clone(),

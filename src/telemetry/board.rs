@@ -47,6 +47,12 @@ impl Board {
         self.load - self.get(namespace).map(|summary| summary.load).unwrap_or_default()
     }
 
+    /// How many other namespaces wait for a slot for a workload that is down.
+    pub fn healing_elsewhere(&self, namespace: &str) -> i64 {
+        self.line.iter().take_while(|(want, _)| *want == Want::SlotToHeal).filter(|(_, name)| name != namespace).count()
+            as i64
+    }
+
     pub fn get(&self, namespace: &str) -> Option<&Summary> {
         self.summaries.get(namespace)
     }
@@ -84,6 +90,7 @@ mod tests {
     #[test]
     fn freed_room_calls_one_namespace_after_another_and_one_that_is_down_first() {
         let mut board = full_board();
+        assert_eq!((board.healing_elsewhere("busy"), board.healing_elsewhere("z")), (1, 0));
         assert_eq!(board.post("busy", None, LIMITS), ["z", "b"]);
         assert_eq!(board.post("b", holding(Load { batches: 1, ..Load::default() }), LIMITS), ["z"]);
         assert_eq!(board.post("z", holding(Load::default()), LIMITS), ["a"], "it had no use for the slot");

@@ -202,6 +202,7 @@ impl World {
             evidence: &evidence,
             refusals: &refusals,
             room: Load { slots: 10, batches: 1, failures: 99 },
+            healing_elsewhere: 0,
             brake: false,
             hold_starts: false,
             steady_since: 0,

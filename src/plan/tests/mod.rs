@@ -29,15 +29,27 @@ fn stored(name: &str, replicas: i32, status: Value) -> Value {
 }
 
 fn plan_at(inventory: &Inventory, ledger: &Entries, now: i64) -> Plan {
-    let (evidence, refusals) = (Evidence::default(), HashMap::new());
-    let live = Live {
+    plan_with(inventory, ledger, now, &HashMap::new(), |_| ())
+}
+
+fn plan_with(
+    inventory: &Inventory,
+    ledger: &Entries,
+    now: i64,
+    refusals: &HashMap<Str, Refusal>,
+    adjust: fn(&mut Live),
+) -> Plan {
+    let evidence = Evidence::default();
+    let mut live = Live {
         evidence: &evidence,
-        refusals: &refusals,
+        refusals,
         room: Load { slots: 10, batches: 1, failures: 5 },
+        healing_elsewhere: 0,
         brake: false,
         hold_starts: false,
         steady_since: 0,
     };
+    adjust(&mut live);
     let (namespace, settings) = (&inventory.namespaces["shop"], &Settings::default());
     plan(&Input { inventory, name: "shop", namespace, settings, ledger, last_level: None, now, live: Some(live) })
 }
@@ -64,6 +76,27 @@ fn changes_that_restart_nothing_go_in_batches_until_the_ledger_is_full() {
     let full = plan_at(&inventory, &ledger, 0);
     assert_eq!(full.summary.stalls(), ["LedgerFull"].into());
     assert!(full.ledger.len() > 6500 && serde_json::to_string(&full.ledger).unwrap().len() < 900_000);
+}
+
+#[test]
+fn a_batch_goes_on_only_while_it_has_a_place_and_retries_hold_none() {
+    let inventory = inventory_of([policy(json!({})), stored("idle", 0, json!({"observedGeneration": 1}))]);
+    let intents = plan_at(&inventory, &Entries::new(), 0).ledger;
+    let displaced = plan_with(&inventory, &intents, 1, &HashMap::new(), |live| live.room.batches = 0);
+    assert_eq!((displaced.effects.actions.len(), displaced.summary.wants), (0, [Want::Batch].into()));
+    let refusals = [("idle".into(), Refusal { cause: "no".into(), count: 0, retry_at: 0 })].into();
+    let retry = plan_with(&inventory, &intents, 1, &refusals, |_| ());
+    assert_eq!((retry.effects.actions.len(), retry.summary.load.batches), (1, 0));
+}
+
+#[test]
+fn the_last_slot_is_left_for_another_namespaces_workload_that_is_down() {
+    let serving = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+    let inventory = inventory_of([policy(json!({})), stored("web", 1, serving)]);
+    let plan = |adjust| plan_with(&inventory, &Entries::new(), 0, &HashMap::new(), adjust).summary;
+    let yielded = plan(|live| (live.room.slots, live.healing_elsewhere) = (1, 1));
+    assert_eq!((yielded.load.slots, yielded.wants), (0, [Want::Slot].into()));
+    assert_eq!(plan(|live| (live.room.slots, live.healing_elsewhere) = (2, 1)).load.slots, 1);
 }
 
 #[test]
