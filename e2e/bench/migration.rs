@@ -108,8 +108,8 @@ pub fn owners() {
     let (path, mut releases) = (format!("{}/web", collection("Deployment", "default")), 0..);
     let mut release = || {
         std::thread::sleep(Duration::from_secs(1));
-        let change =
-            json!({}).template(json!({"metadata": {"annotations": {"release": releases.next().unwrap().to_string()}}}));
+        let annotations = json!({"release": releases.next().unwrap().to_string()});
+        let change = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
         seconds(|| {
             let generation = &cluster.call("PATCH", &path, Some(&change)).unwrap()["metadata"]["generation"];
             wait("the controller", || cluster.get(&path)["status"]["observedGeneration"] == *generation);
