@@ -14,7 +14,7 @@ use crate::harness::operator::Operator;
 use crate::harness::{RUNTIME, wait};
 use crate::measure::*;
 
-/// Both patches and an Event for each Deployment, eight namespaces at a time, as the operator sends them.
+/// Both patches and an Event for each Deployment, in eight namespaces at a time, like the operator.
 fn bare_client(cluster: &Cluster) -> f64 {
     let migrate = async |team: usize| {
         let namespace = format!("team-{team}");

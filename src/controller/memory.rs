@@ -86,9 +86,7 @@ impl Memory {
     }
 
     pub fn is_unsaved(&self, namespace: &Namespace) -> bool {
-        let is_ahead = namespace.report.as_ref().map_or(!self.ledger.is_empty(), |report| {
-            report.ledger.as_ref().is_ok_and(|stored| *stored != self.ledger)
-        });
+        let is_ahead = namespace.ledger().is_ok_and(|stored| *stored != *self.ledger);
         (is_ahead && self.level.is_some()) || !self.outbox.is_empty()
     }
 

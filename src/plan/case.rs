@@ -164,6 +164,11 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    /// Whether our last patch of the workload with this uid was refused.
+    pub fn is_refused(&self, uid: &str) -> bool {
+        self.input.live.is_some_and(|live| live.refusals.contains_key(uid))
+    }
+
     /// False while we only describe, or back off after a refusal.
     pub fn may_send(&self, workload: &Workload, effects: &mut Effects) -> bool {
         let Some(live) = self.input.live else { return false };

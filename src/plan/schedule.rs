@@ -174,7 +174,7 @@ fn start(case: &mut Case, phase: Phase, healing: bool, pass: &Pass, room: &mut R
     effects.actions.push(Action::Patch(Target::of(case.workload), phase));
     case.entry = Some(entry);
     // A retry keeps showing the refusal, so that the status doesn't flicker while it lasts.
-    let is_refused = pass.input.live.is_some_and(|live| live.refusals.contains_key(&case.workload.uid));
+    let is_refused = pass.is_refused(&case.workload.uid);
     (case.state, case.reason) =
         if is_refused { (State::Pending, Some(Reason::PatchRefused)) } else { (State::RollingOut, None) };
 }

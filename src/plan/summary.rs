@@ -104,8 +104,9 @@ impl Summary {
     ) -> Self {
         let failures = cases.iter().filter(|case| case.is_failure()).count() as i64;
         // Retries of refused patches may go on for ever, and must keep no other namespace waiting.
-        let is_refused = |uid: &Str| pass.input.live.is_some_and(|live| live.refusals.contains_key(uid));
-        let is_fresh = |action: &Action| matches!(action, Action::Patch(target, _) if action.is_batched() && !is_refused(&target.uid));
+        let is_fresh = |action: &Action| {
+            action.is_batched() && matches!(action, Action::Patch(target, _) if !pass.is_refused(&target.uid))
+        };
         let will_go_on = effects.wants_history && cases.iter().any(Case::is_in_batch);
         let tally = |policy: &&Policy| Tally::new(policy, cases, pass, report, failures, effects.ledger_full);
         Self {
@@ -175,8 +176,7 @@ impl Tally {
                 )
             })
         };
-        let refused =
-            governed().find(|case| pass.input.live.is_some_and(|live| live.refusals.contains_key(&case.workload.uid)));
+        let refused = governed().find(|case| pass.is_refused(&case.workload.uid));
         let exposed = governed().chain(unmanaged()).filter(|case| case.is_exposed());
         Self {
             uid: policy.uid.clone(),
