@@ -11,6 +11,7 @@ mod cluster;
 mod controller;
 mod inventory;
 mod links;
+mod manifests;
 mod plan;
 mod telemetry;
 

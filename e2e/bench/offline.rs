@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, list};
 use crate::fixture::{STANDARD, Shape};
 use crate::harness::objects::Manifest;
 use crate::harness::{RUNTIME, binary, run};
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 use crate::measure::{mebibytes, quantile, row, scratch, seconds};
 use crate::plan::{Input, Settings, plan};
 use crate::telemetry::metrics::Metrics;
@@ -81,7 +81,7 @@ pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
     let (metrics, before) = (Metrics::new(cluster.clone()), mebibytes(std::process::id(), "VmRSS").unwrap());
     let (mut time, mut inventory) = (0.0, cluster.inventory.write());
     for (namespace, object) in (Shape { namespaces, services, workloads }).objects() {
-        let source = Source::of(object["apiVersion"].text(), object["kind"].text()).unwrap();
+        let source = Resource::of(object["apiVersion"].text(), object["kind"].text()).unwrap();
         let json = object.with(json!({"metadata": {"namespace": namespace}})).to_string();
         time += seconds(|| inventory.apply(source, list::reduce(source, json.as_bytes()).unwrap().0, 0));
     }

@@ -20,10 +20,11 @@ use serde_json::{Value, json};
 
 use super::Webhook;
 use super::rotation::{self, Certificate};
+use crate::api::error::{ApiError, ErrorKind};
 use crate::api::{NAME, digest};
-use crate::cluster::client::{ApiError, collection, escape};
+use crate::cluster::client::{JSON_PATCH, MERGE_PATCH};
 use crate::cluster::now;
-use crate::controller::writer::{JSON_PATCH, MERGE_PATCH};
+use crate::cluster::paths::{collection, item, with_query};
 use crate::inventory::Touched;
 
 const SECRET_KEY: &str = "certificates.json";
@@ -91,7 +92,7 @@ impl Keeper {
             match self.round(&mut trusted_since).await {
                 Ok(()) => said = None,
                 // Another replica went first.
-                Err(Error::Api(_, error)) if error.code() == Some(409) => {}
+                Err(Error::Api(_, error)) if error.kind == ErrorKind::Conflict => {}
                 Err(error) if said.replace(error.to_string()) != said => {
                     tracing::warn!(%error, "can't keep the webhook's certificate up to date")
                 }
@@ -111,18 +112,15 @@ impl Keeper {
         self.webhook
             .cluster
             .client
-            .send(Method::PATCH, &format!("{path}?fieldManager={NAME}"), Some((media_type, &patch)))
+            .send(Method::PATCH, &with_query(path, &[("fieldManager", NAME)]), Some((media_type, &patch)))
             .await
             .map(drop)
     }
 
     async fn round(&self, trusted_since: &mut HashMap<String, i64>) -> Result<(), Error> {
         let loaded = self.directory.as_ref().map(|directory| self.serving.load(directory));
-        let path = format!(
-            "{}/{}",
-            collection("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", None),
-            escape(&self.name)
-        );
+        let path =
+            item(&collection("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", None), &self.name);
         let failed = |error| Error::Api(format!("MutatingWebhookConfiguration {}", self.name), error);
         let configuration = self.webhook.cluster.client.get::<MutatingWebhookConfiguration>(&path).await;
         let state = digest(&configuration.as_ref().ok().map(|configuration| &configuration.webhooks));
@@ -177,7 +175,7 @@ impl Keeper {
     /// The Secret's certificates, oldest first, after renewing them if that is due.
     async fn certificates(&self, hosts: &[String]) -> Result<Vec<Certificate>, Error> {
         let (namespace, name) = (&self.webhook.options.settings.own_namespace, format!("{}-webhook", self.name));
-        let path = format!("{}/{}", collection("v1", "secrets", Some(namespace)), escape(&name));
+        let path = item(&collection("v1", "secrets", Some(namespace)), &name);
         let failed = |error| Error::Api(format!("Secret {namespace}/{name}"), error);
         let secret: Secret = self.webhook.cluster.client.get(&path).await.map_err(failed)?;
         let stored = secret.data.as_ref().and_then(|data| data.get(SECRET_KEY));

@@ -11,11 +11,11 @@ use crate::api::policy::Kind;
 use crate::api::{CHANGED, NAME, PROBE, RETURNED};
 use crate::checks::ingest::{ingest, workload_object};
 use crate::controller::Options;
-use crate::inventory::source::Source;
-use crate::inventory::workload::{Setting, Workload};
+use crate::inventory::resource::Resource;
+use crate::inventory::workload::{LinksField, Workload};
 use crate::inventory::{Inventory, Record};
 use crate::links::Str;
-use crate::links::variables::Linked;
+use crate::links::variables::LinkedService;
 use crate::plan::admit::{Decision, Desk};
 use crate::plan::evidence::Revision;
 
@@ -53,7 +53,7 @@ enum Subject {
     /// Nothing that we have an opinion on, or can read.
     Other,
     Probe,
-    Service(Str, Linked),
+    Service(Str, LinkedService),
     Workload(Box<Workload>, Option<Box<Workload>>),
     /// With the watched workload that it comes from.
     Pod(Box<Workload>, Option<(Kind, Str)>),
@@ -123,32 +123,33 @@ impl Review {
             Decision::Abstain => {}
             Decision::NeedsRevisions => outcome.needs_revisions = true,
             Decision::TurnOff => {
-                let now = crate::api::mark(jiff::Timestamp::now());
+                let now = crate::api::changed_at(jiff::Timestamp::now());
                 let mark = self
                     .old()
-                    .and_then(|old| old.mark.as_deref())
-                    .filter(|_| self.old().is_some_and(|old| old.setting.is_off()));
+                    .and_then(|old| old.changed_annotation.as_deref())
+                    .filter(|_| self.old().is_some_and(|old| old.links_field.is_off()));
                 outcome.patch = vec![
                     json!({"op": "add", "path": field, "value": false}),
                     self.annotate(CHANGED, mark.unwrap_or(&now)),
                 ];
-                result.setting = Setting::Ours;
+                result.links_field = LinksField::OurFalse;
             }
             Decision::GiveBack => {
-                outcome.patch.extend(workload.setting.is_off().then(|| json!({"op": "remove", "path": field})));
+                outcome.patch.extend(workload.links_field.is_off().then(|| json!({"op": "remove", "path": field})));
                 outcome.patch.push(self.annotate(CHANGED, RETURNED));
-                result.setting = Setting::Unset;
+                result.links_field = LinksField::Unset;
             }
             Decision::TakeOut => {
                 outcome.patch = vec![
                     json!({"op": "remove", "path": field}),
                     json!({"op": "remove", "path": annotation_path(CHANGED)}),
                 ];
-                result.setting = Setting::Unset;
+                result.links_field = LinksField::Unset;
             }
         }
         // Scaling is no moment of a mistake, and a controller has nobody to show warnings to.
-        let is_heard = workload.owner.is_none() && self.old().is_none_or(|old| old.template != workload.template);
+        let is_heard =
+            workload.owner.is_none() && self.old().is_none_or(|old| old.template_hash != workload.template_hash);
         if let Some(desk) = desk.filter(|_| is_heard) {
             outcome.warnings = desk
                 .workload_warnings(&result)
@@ -197,28 +198,28 @@ fn reader(object: &RawValue) -> serde_json::Deserializer<serde_json::de::SliceRe
 }
 
 fn subject(request: &Request) -> Option<Subject> {
-    let source =
-        Source::of(&request.kind.api_version(), &request.kind.kind).filter(|_| request.sub_resource.is_empty())?;
+    let resource =
+        Resource::of(&request.kind.api_version(), &request.kind.kind).filter(|_| request.sub_resource.is_empty())?;
     let (object, is_create) = (request.object?, request.operation == "CREATE");
     let workload = |object: &RawValue| {
-        if let Record::Workload(workload) = ingest(source, &mut reader(object)).ok()?.0.record {
+        if let Record::Workload(workload) = ingest(resource, &mut reader(object)).ok()?.0.record {
             Some(workload)
         } else {
             None
         }
     };
-    match source {
-        Source::Report if request.options["dryRun"].is_array() => Some(Subject::Probe),
+    match resource {
+        Resource::Report if request.options["dryRun"].is_array() => Some(Subject::Probe),
         _ if request.options["fieldManager"] == NAME => None,
-        Source::Service => match ingest(source, &mut reader(object)).ok()?.0 {
+        Resource::Service => match ingest(resource, &mut reader(object)).ok()?.0 {
             crate::inventory::Item { name, record: Record::Service(linked, _), .. } => {
                 Some(Subject::Service(name, linked?))
             }
             _ => None,
         },
-        Source::Workload(Kind::Pod) if is_create => pod(object),
-        Source::Workload(_) if is_create => Some(Subject::Workload(workload(object)?, None)),
-        Source::Workload(kind) if request.operation == "UPDATE" && Kind::MUTABLE.contains(&kind) => {
+        Resource::Workload(Kind::Pod) if is_create => pod(object),
+        Resource::Workload(_) if is_create => Some(Subject::Workload(workload(object)?, None)),
+        Resource::Workload(kind) if request.operation == "UPDATE" && Kind::MUTABLE.contains(&kind) => {
             Some(Subject::Workload(workload(object)?, Some(workload(request.old_object?)?)))
         }
         _ => None,
@@ -230,14 +231,14 @@ fn pod(object: &RawValue) -> Option<Subject> {
     let (meta, mut pod) = (&object.metadata, Box::new(Workload::new(Kind::Pod, &object, Vec::new())));
     // Only server-side apply shows that a Pod's `true` was chosen, and not filled in.
     let is_chosen = meta.managed_fields.iter().any(|entry| entry.operation == "Apply" && entry.owns_links());
-    if !pod.setting.is_off() {
-        pod.setting = if is_chosen { Setting::On } else { Setting::Unset };
+    if !pod.links_field.is_off() {
+        pod.links_field = if is_chosen { LinksField::True } else { LinksField::Unset };
     }
     let parent =
-        match meta.controller().and_then(|owner| Some((Source::of(&owner.api_version, &owner.kind)?, &owner.name))) {
-            Some((Source::Workload(kind), name)) => Some((kind, name.clone())),
+        match meta.controller().and_then(|owner| Some((Resource::of(&owner.api_version, &owner.kind)?, &owner.name))) {
+            Some((Resource::Workload(kind), name)) => Some((kind, name.clone())),
             // A Deployment's ReplicaSet is named after it. Any other belongs to another controller.
-            Some((Source::ReplicaSet, name)) => {
+            Some((Resource::ReplicaSet, name)) => {
                 let deployment = |hash: &Str| {
                     name.strip_suffix(hash.as_str()).and_then(|name| name.strip_suffix('-')).unwrap_or_default().into()
                 };

@@ -24,7 +24,7 @@ pub struct Finding {
     pub service: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
-    pub source: Option<Source>,
+    pub source: Option<SourceLocation>,
     /// The cause and the fix.
     pub message: String,
 }
@@ -48,7 +48,7 @@ impl Finding {
 }
 
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
-pub struct Source {
+pub struct SourceLocation {
     pub file: String,
     pub line: u32,
 }

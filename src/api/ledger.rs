@@ -37,7 +37,7 @@ pub struct Entry {
     pub phase: Phase,
     /// The workload's generation when the entry was made. An older view of the workload is stale.
     pub generation: i64,
-    /// The fingerprint of the template that the entry is about.
+    /// The template_hash of the template that the entry is about.
     #[serde(with = "hex")]
     pub template: u64,
     /// How many times a hold has been lifted by the retry annotation.

@@ -1,5 +1,6 @@
 //! The public contract: the custom resources, and the names that appear in them.
 
+pub mod error;
 pub mod finding;
 pub mod ledger;
 pub mod policy;
@@ -26,7 +27,7 @@ pub const PROBE: &str = "servicelinks.dev/probe";
 pub const NAME: &str = "servicelinks";
 
 /// The value of `CHANGED` for a change made at this time.
-pub fn mark(time: jiff::Timestamp) -> String {
+pub fn changed_at(time: jiff::Timestamp) -> String {
     format!("{time:.0}")
 }
 

@@ -151,7 +151,7 @@ impl Kind {
     pub const MUTABLE: [Self; 4] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet, Self::CronJob];
 
     /// The fields that lead from the object to its pod's `metadata` and `spec`.
-    pub fn template(self) -> &'static [&'static str] {
+    pub fn template_path(self) -> &'static [&'static str] {
         match self {
             Self::Pod => &[],
             Self::CronJob => &["spec", "jobTemplate", "spec", "template"],
@@ -161,7 +161,7 @@ impl Kind {
 
     /// A field path inside the pod, as a path from the top of the object.
     pub fn path(self, in_pod: &str) -> String {
-        self.template().iter().flat_map(|field| [*field, "."]).chain([in_pod]).collect()
+        self.template_path().iter().flat_map(|field| [*field, "."]).chain([in_pod]).collect()
     }
 
     /// The same as a JSON pointer.
@@ -179,7 +179,7 @@ impl Kind {
 
     /// `in_pod`, nested as deep as this kind keeps its pod: the body of a patch.
     pub fn nest(self, in_pod: serde_json::Value) -> serde_json::Value {
-        self.template().iter().rev().fold(in_pod, |inner, field| serde_json::json!({ *field: inner }))
+        self.template_path().iter().rev().fold(in_pod, |inner, field| serde_json::json!({ *field: inner }))
     }
 
     pub fn api_version(self) -> &'static str {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Analysis, Subject};
 use crate::api::finding::{Rule, Severity};
-use crate::links::variables::{shout, splits};
+use crate::links::variables::{splits, to_env_name};
 
 /// Service names whose `X_PORT` many programs read as their own setting.
 pub const GENERIC: [&str; 26] = [
@@ -64,7 +64,7 @@ pub(super) fn check(subject: &Subject, analysis: &mut Analysis) {
     let (links, container) = (subject.scope.links, subject.container);
     let program = container.image.rsplit('/').next().unwrap_or_default();
     let mut add = |service: &str, severity, is_prefix: bool, cause: &dyn Fn() -> String| {
-        let variable = format!("{}_PORT", shout(service));
+        let variable = format!("{}_PORT", to_env_name(service));
         let Some(value) = links.get(service).and_then(|linked| linked.value("_PORT")) else { return };
         // One finding for each workload and variable is enough, and one that reads the link means to.
         let is_said = analysis

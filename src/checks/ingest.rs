@@ -11,18 +11,18 @@ use serde_json::Value;
 use super::fields::{self, Notes};
 use crate::api::policy::{Kind, PolicySpec};
 use crate::inventory::config_map::{ConfigMap, ConfigMapObject};
+use crate::inventory::custom_resources::{Policy, PolicyObject, Report, ReportObject};
 use crate::inventory::object::{Meta, Object, WorkloadObject, WorkloadSpec};
-use crate::inventory::resources::{Policy, PolicyObject, Report, ReportObject};
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 use crate::inventory::workload::Workload;
 use crate::inventory::{Item, Labels, NamespaceMeta, Record};
-use crate::links::variables::Linked;
+use crate::links::variables::LinkedService;
 
 /// The item, and the object's resourceVersion.
-pub fn ingest<'de, D: Deserializer<'de>>(source: Source, object: D) -> Result<(Item, u64), D::Error> {
-    let notes = |meta: &Meta| Notes::new(source.kind(), meta.any_name());
-    let (meta, record) = match source {
-        Source::Namespace => {
+pub fn ingest<'de, D: Deserializer<'de>>(resource: Resource, object: D) -> Result<(Item, u64), D::Error> {
+    let notes = |meta: &Meta| Notes::new(resource.kind(), meta.any_name());
+    let (meta, record) = match resource {
+        Resource::Namespace => {
             let meta = Object::<serde::de::IgnoredAny>::deserialize(object)?.metadata;
             let record = NamespaceMeta {
                 uid: meta.uid.clone(),
@@ -31,29 +31,29 @@ pub fn ingest<'de, D: Deserializer<'de>>(source: Source, object: D) -> Result<(I
             };
             (Meta { namespace: meta.name.clone(), ..meta }, Record::Namespace(record))
         }
-        Source::Service => {
+        Resource::Service => {
             let Object { metadata, spec, .. } = Object::<ServiceSpec>::deserialize(object)?;
             let found = fields::service::check(notes(&metadata), &metadata, &spec);
-            (metadata, Record::Service(Linked::new(&spec), found.into()))
+            (metadata, Record::Service(LinkedService::new(&spec), found.into()))
         }
-        Source::ConfigMap => {
+        Resource::ConfigMap => {
             let mut object = ConfigMapObject::deserialize(object)?;
             let record = Record::ConfigMap(ConfigMap::new(&mut object));
             (object.metadata, record)
         }
-        Source::Workload(kind) => {
+        Resource::Workload(kind) => {
             let object = workload_object(kind, object)?;
-            let record = match is_copy(source, &object.metadata) {
-                true => Record::Notes([].into()),
+            let record = match is_copy(resource, &object.metadata) {
+                true => Record::FieldFindings([].into()),
                 false => Record::Workload(Box::new(Workload::new(
                     kind,
                     &object,
-                    fields::workload(notes(&object.metadata), source, &object),
+                    fields::workload(notes(&object.metadata), resource, &object),
                 ))),
             };
             (object.metadata, record)
         }
-        Source::ReplicaSet | Source::ReplicationController | Source::PodTemplate => {
+        Resource::ReplicaSet | Resource::ReplicationController | Resource::PodTemplate => {
             #[derive(Deserialize)]
             struct Templated {
                 #[serde(default)]
@@ -65,44 +65,51 @@ pub fn ingest<'de, D: Deserializer<'de>>(source: Source, object: D) -> Result<(I
             let Templated { metadata, mut spec, template } = Templated::deserialize(object)?;
             spec.template = template.unwrap_or(spec.template);
             let object = WorkloadObject { metadata, spec, ..Default::default() };
-            let found = if is_copy(source, &object.metadata) {
+            let found = if is_copy(resource, &object.metadata) {
                 Vec::new()
             } else {
-                fields::workload(notes(&object.metadata), source, &object)
+                fields::workload(notes(&object.metadata), resource, &object)
             };
-            (object.metadata, Record::Notes(found.into()))
+            (object.metadata, Record::FieldFindings(found.into()))
         }
-        Source::Policy | Source::ClusterPolicy => {
+        Resource::Policy | Resource::ClusterPolicy => {
             let object = PolicyObject::deserialize(object)?;
-            let policy = Policy::new(&object, source == Source::ClusterPolicy, validate);
+            let policy = Policy::new(&object, resource == Resource::ClusterPolicy, validate);
             (object.metadata, Record::Policy(Arc::new(policy)))
         }
-        Source::Report => {
+        Resource::Report => {
             let object = ReportObject::deserialize(object)?;
             let record = Record::Report(Box::new(Report::new(&object)));
             (object.metadata, record)
         }
-        Source::ArgoRollout | Source::FlaggerCanary => {
+        Resource::ArgoRollout | Resource::FlaggerCanary => {
             let Object { metadata, spec, .. } = Object::<Value>::deserialize(object)?;
-            let target = &spec[if source == Source::ArgoRollout { "workloadRef" } else { "targetRef" }];
+            let target = &spec[if resource == Resource::ArgoRollout { "workloadRef" } else { "targetRef" }];
             let kind = target["kind"].as_str().unwrap_or("Deployment").parse::<Kind>().ok();
             (metadata, Record::Canary(kind.zip(target["name"].as_str().map(Into::into))))
         }
-        Source::Claim | Source::Volume | Source::StorageClass | Source::RuntimeClass | Source::StorageCapacity => {
+        Resource::PersistentVolumeClaim
+        | Resource::PersistentVolume
+        | Resource::StorageClass
+        | Resource::RuntimeClass
+        | Resource::StorageCapacity => {
             let object = fields::storage::StorageObject::deserialize(object)?;
-            let found = fields::storage::check(notes(&object.metadata), source, &object);
-            (object.metadata, Record::Notes(found.into()))
+            let found = fields::storage::check(notes(&object.metadata), resource, &object);
+            (object.metadata, Record::FieldFindings(found.into()))
         }
     };
-    let namespace =
-        if source.is_namespaced() || source == Source::Namespace { meta.namespace.clone() } else { Default::default() };
-    Ok((Item { namespace, name: meta.any_name().clone(), record }, meta.version()))
+    let namespace = if resource.is_namespaced() || resource == Resource::Namespace {
+        meta.namespace.clone()
+    } else {
+        Default::default()
+    };
+    Ok((Item { namespace, name: meta.any_name().clone(), record }, meta.resource_version()))
 }
 
 /// Made from another object's template. What is wrong with it is reported there, where it can be fixed.
-fn is_copy(source: Source, meta: &Meta) -> bool {
-    matches!(source, Source::ReplicaSet | Source::Workload(Kind::Pod | Kind::Job))
-        && meta.controller().is_some_and(|owner| Source::of(&owner.api_version, &owner.kind).is_some())
+fn is_copy(resource: Resource, meta: &Meta) -> bool {
+    matches!(resource, Resource::ReplicaSet | Resource::Workload(Kind::Pod | Kind::Job))
+        && meta.controller().is_some_and(|owner| Resource::of(&owner.api_version, &owner.kind).is_some())
 }
 
 /// A Pod is read as a workload whose template is itself.

@@ -13,16 +13,16 @@ use crate::inventory::pod::Container;
 use crate::inventory::workload::Workload;
 use crate::links::Str;
 use crate::links::services::{API_SERVER, Links};
-use crate::links::variables::{Linked, Variable};
+use crate::links::variables::{LinkedService, Variable};
 
-pub use self::fields::api_server_says;
-pub use self::references::{Dependency, possible_dependency};
+pub use self::fields::api_server_warns_of;
+pub use self::references::{Dependency, may_depend_on_links};
 
 /// What the link rules need to know of a namespace. Making one costs the same for any number of Services.
 pub struct Scope<'a> {
     pub namespace: &'a Namespace,
     links: &'a Links,
-    api_server: &'a Linked,
+    api_server: &'a LinkedService,
     generic: Vec<&'static str>,
 }
 
@@ -40,11 +40,11 @@ impl Analysis {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(namespace: &'a Namespace, api_server: &'a Linked) -> Self {
+    pub fn new(namespace: &'a Namespace, api_server: &'a LinkedService) -> Self {
         Self::with_links(namespace, &namespace.links, api_server)
     }
 
-    fn with_links(namespace: &'a Namespace, links: &'a Links, api_server: &'a Linked) -> Self {
+    fn with_links(namespace: &'a Namespace, links: &'a Links, api_server: &'a LinkedService) -> Self {
         let generic = collisions::GENERIC.into_iter().filter(|name| links.get(name).is_some()).collect();
         Self { namespace, links, api_server, generic }
     }
@@ -54,7 +54,7 @@ impl<'a> Scope<'a> {
         for container in &workload.pod.containers {
             let subject = Subject { scope: self, workload, container };
             references::check(&subject, &mut analysis);
-            if !workload.setting.is_off() {
+            if !workload.links_field.is_off() {
                 collisions::check(&subject, &mut analysis);
             }
         }
@@ -63,7 +63,7 @@ impl<'a> Scope<'a> {
 
     /// The Service whose link `variable` is, with its value.
     fn link(&self, variable: &str) -> Option<(&'a str, Variable)> {
-        self.links.givers(variable).next()
+        self.links.services_defining(variable).next()
     }
 
     fn is_api_server_variable(&self, variable: &str) -> bool {
@@ -73,7 +73,12 @@ impl<'a> Scope<'a> {
 }
 
 /// The workloads that a new Service's links would collide with, surest first.
-pub fn at_risk<'a>(namespace: &'a Namespace, api_server: &Linked, name: &str, service: &Linked) -> Vec<&'a Workload> {
+pub fn workloads_at_risk<'a>(
+    namespace: &'a Namespace,
+    api_server: &LinkedService,
+    name: &str,
+    service: &LinkedService,
+) -> Vec<&'a Workload> {
     let mut links = Links::default();
     links.set(name, Some(service.clone()));
     let scope = Scope::with_links(namespace, &links, api_server);
@@ -81,7 +86,7 @@ pub fn at_risk<'a>(namespace: &'a Namespace, api_server: &Linked, name: &str, se
         let findings = scope.analyse(workload).findings.into_iter();
         findings.filter(|finding| finding.rule == Rule::LinkCollision).map(|finding| finding.severity).max()
     };
-    let exposed = namespace.workloads.values().filter(|workload| !workload.setting.is_off());
+    let exposed = namespace.workloads.values().filter(|workload| !workload.links_field.is_off());
     let mut found: Vec<_> = exposed.filter_map(|workload| Some((worst(workload)?, workload.as_ref()))).collect();
     found.sort_by_key(|(severity, _)| std::cmp::Reverse(*severity));
     found.into_iter().map(|(_, workload)| workload).collect()

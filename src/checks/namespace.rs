@@ -81,7 +81,7 @@ pub fn clashes(scope: &Scope) -> Vec<Finding> {
     };
     let mut findings = Vec::new();
     for variable in links.shared() {
-        let givers: Vec<_> = links.givers(variable).collect();
+        let givers: Vec<_> = links.services_defining(variable).collect();
         let values: Vec<_> =
             givers.iter().map(|(service, link)| format!("{} (Service {service})", link.value)).collect();
         let message = format!(
@@ -92,7 +92,7 @@ pub fn clashes(scope: &Scope) -> Vec<Finding> {
             .extend(givers.last().map(|(service, _)| on_service(Rule::AmbiguousVariable, service, variable, message)));
     }
     for kept in scope.api_server.variables(API_SERVER) {
-        for (service, _) in links.givers(&kept.name) {
+        for (service, _) in links.services_defining(&kept.name) {
             if !findings.iter().any(|found| found.rule == Rule::ApiServerShadowed && found.name == service) {
                 let message = format!(
                     "Service {service} changes {} in every container with links on, so in-cluster clients may miss the API server. \

@@ -78,7 +78,7 @@ struct Place<'a> {
 }
 
 fn check_word(subject: &Subject, name: &Str, usage: Usage, place: &Place, analysis: &mut Analysis) {
-    let (container, within, is_off) = (&subject.container.name, &place.within, subject.workload.setting.is_off());
+    let (container, within, is_off) = (&subject.container.name, &place.within, subject.workload.links_field.is_off());
     let is_doubtful = subject.may_be_set_unseen(name);
     let mut depend = |service: Option<&str>| {
         let path = subject.path(place.field);
@@ -162,7 +162,7 @@ fn unresolved(subject: &Subject, mention: &Mention) -> Option<String> {
                 "it is a link of Service {service}, and links are off. Set it in env, or use the Service's DNS name."
             )
         };
-        return subject.workload.setting.is_off().then(cause);
+        return subject.workload.links_field.is_off().then(cause);
     }
     Some(match splits(name).find(|(service, _)| namespace.unlinked.contains(service)) {
         Some((service, _)) => {
@@ -177,7 +177,7 @@ fn unresolved(subject: &Subject, mention: &Mention) -> Option<String> {
 
 /// For admission, where a workload may arrive before its Service or ConfigMap: whether it could
 /// turn out to depend on a link.
-pub fn possible_dependency(scope: &super::Scope, workload: &Workload) -> bool {
+pub fn may_depend_on_links(scope: &super::Scope, workload: &Workload) -> bool {
     workload.pod.containers.iter().any(|container| {
         let subject = Subject { scope, workload, container };
         let is_open = |name: &str| !name.starts_with("KUBERNETES_") && !subject.sets(name);

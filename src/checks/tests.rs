@@ -6,11 +6,11 @@ use super::ingest::ingest;
 use super::*;
 use crate::api::policy::Sysctls;
 use crate::inventory::Inventory;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
 /// Files an object under the namespace `shop`.
 pub fn file(inventory: &mut Inventory, object: &Value, now: i64) {
-    let source = Source::of(object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap()).unwrap();
+    let source = Resource::of(object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap()).unwrap();
     let (item, _) = ingest(source, object).unwrap();
     inventory.apply(source, crate::inventory::Item { namespace: "shop".into(), ..item }, now);
 }

@@ -11,11 +11,12 @@ use serde_json::Value;
 use super::Error;
 use super::flags::Connection;
 use super::output::{self, clean};
-use super::survey::Survey;
+use super::snapshot::Snapshot;
+use crate::api::error::ErrorKind;
 use crate::api::policy::Kind;
 use crate::checks::ingest::workload_object;
-use crate::cluster::client::path_of;
-use crate::inventory::source::Source;
+use crate::cluster::paths::path_of;
+use crate::inventory::resource::Resource;
 use crate::links::environment::{ConfigMaps, Definition, Environment, Surroundings};
 
 #[derive(clap::Args)]
@@ -61,7 +62,7 @@ fn target(text: &str) -> Result<(Kind, String), String> {
 
 /// Everything that a container's environment is made from.
 struct Gathered {
-    survey: Survey,
+    snapshot: Snapshot,
     namespace: String,
     pod: PodSpec,
     config_maps: ConfigMaps,
@@ -80,18 +81,18 @@ fn data_of(config_map: &Value) -> std::collections::BTreeMap<String, String> {
 fn from_files(args: &Args) -> Result<Gathered, Error> {
     let ((kind, name), default) = (&args.workload, args.namespace.as_deref().unwrap_or("default"));
     let (mut found, mut maps) = (std::collections::BTreeMap::new(), Vec::new());
-    let survey = Survey::of_files(&args.files, default, |manifest| match manifest.source {
-        Source::Workload(of) if of == *kind && manifest.item.name == name => {
+    let snapshot = Snapshot::of_files(&args.files, default, |manifest| match manifest.resource {
+        Resource::Workload(of) if of == *kind && manifest.item.name == name => {
             drop(found.insert(manifest.item.namespace.to_string(), manifest.object.clone()))
         }
-        Source::ConfigMap => {
+        Resource::ConfigMap => {
             maps.push((manifest.item.namespace.clone(), manifest.item.name.to_string(), data_of(&manifest.object)))
         }
         _ => {}
     });
     let only = found.first_key_value().filter(|_| found.len() == 1 && args.namespace.is_none());
     let Some((namespace, object)) = only.or(found.get_key_value(default)) else {
-        output::conclude(&survey);
+        output::conclude(&snapshot);
         let elsewhere: Vec<_> = found.keys().map(String::as_str).collect();
         let hint = if elsewhere.is_empty() {
             String::new()
@@ -101,14 +102,14 @@ fn from_files(args: &Args) -> Result<Gathered, Error> {
         return Err(Error::Input(format!("the files hold no {kind} {name}{hint}")));
     };
     let config_maps = maps.into_iter().filter(|(of, ..)| of == namespace).map(|(_, name, data)| (name, data)).collect();
-    Ok(Gathered { survey, namespace: namespace.clone(), pod: pod_of(*kind, object)?, config_maps })
+    Ok(Gathered { snapshot, namespace: namespace.clone(), pod: pod_of(*kind, object)?, config_maps })
 }
 
 async fn from_cluster(args: &Args) -> Result<Gathered, Error> {
     let client = args.connection.connect(true).await?;
     let ((kind, name), namespace) = (&args.workload, args.namespace.as_deref().unwrap_or(client.default_namespace()));
-    let pod = pod_of(*kind, &client.get(&path_of(Source::Workload(*kind), namespace, name)).await?)?;
-    let mut survey = Survey::of_cluster(&client, Some(namespace), [Source::Service].into_iter()).await?;
+    let pod = pod_of(*kind, &client.get(&path_of(Resource::Workload(*kind), namespace, name)).await?)?;
+    let mut snapshot = Snapshot::of_cluster(&client, Some(namespace), [Resource::Service].into_iter()).await?;
     let container = choose(&pod, args)?;
     let by_key = container
         .env
@@ -118,15 +119,19 @@ async fn from_cluster(args: &Args) -> Result<Gathered, Error> {
     let whole = container.env_from.iter().flatten().filter_map(|source| Some(&source.config_map_ref.as_ref()?.name));
     let mut config_maps = ConfigMaps::new();
     for name in by_key.chain(whole).collect::<std::collections::BTreeSet<_>>() {
-        match client.get(&path_of(Source::ConfigMap, namespace, name)).await {
+        match client.get(&path_of(Resource::ConfigMap, namespace, name)).await {
             Ok(map) => drop(config_maps.insert(name.clone(), data_of(&map))),
             // Known to be absent, and so to define nothing.
-            Err(error) if error.code() == Some(404) => drop(config_maps.insert(name.clone(), Default::default())),
-            Err(error) if error.code() == Some(403) => survey.warnings.push(format!("may not read ConfigMap {name}")),
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                drop(config_maps.insert(name.clone(), Default::default()))
+            }
+            Err(error) if error.kind == ErrorKind::Forbidden => {
+                snapshot.warnings.push(format!("may not read ConfigMap {name}"))
+            }
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(Gathered { survey, namespace: namespace.into(), pod, config_maps })
+    Ok(Gathered { snapshot, namespace: namespace.into(), pod, config_maps })
 }
 
 fn choose<'a>(pod: &'a PodSpec, args: &Args) -> Result<&'a Container, Error> {
@@ -157,14 +162,14 @@ struct Row<'a> {
 }
 
 pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
-    let Gathered { mut survey, namespace, pod, config_maps } =
+    let Gathered { mut snapshot, namespace, pod, config_maps } =
         if args.files.is_empty() { from_cluster(&args).await? } else { from_files(&args)? };
     let container = choose(&pod, &args)?;
-    let links = survey.inventory.namespaces.remove(namespace.as_str()).unwrap_or_default().links;
+    let links = snapshot.inventory.namespaces.remove(namespace.as_str()).unwrap_or_default().links;
     let around = Surroundings {
         namespace: &namespace,
         links: &links,
-        api_server: &survey.inventory.api_server(),
+        api_server: &snapshot.inventory.api_server(),
         config_maps: &config_maps,
     };
     let links_on = pod.enable_service_links != Some(false);
@@ -194,12 +199,12 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         }
     }
     out.flush()?;
-    survey.warnings.extend(
+    snapshot.warnings.extend(
         now.unread
             .iter()
             .map(|source| format!("{source} was not read, and may set or override any variable that env doesn't")),
     );
-    Ok(output::conclude(&survey).unwrap_or(ExitCode::SUCCESS))
+    Ok(output::conclude(&snapshot).unwrap_or(ExitCode::SUCCESS))
 }
 
 fn table(rows: &[Row], now: &Environment, off: &Environment, out: &mut impl Write) -> std::io::Result<()> {

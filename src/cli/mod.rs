@@ -1,12 +1,11 @@
-//! The commands, the manifest reader and the output formats.
+//! The commands and their output formats.
 
 mod env;
 mod flags;
-mod manifest;
 mod output;
 mod run;
 mod scan;
-mod survey;
+mod snapshot;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -15,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::cluster::client::ApiError;
+use crate::api::error::ApiError;
 
 /// Shows what Kubernetes service links cost, and turns them off without breaking a workload.
 #[derive(Parser)]

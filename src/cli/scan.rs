@@ -9,13 +9,13 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::flags::{Connection, Rules};
-use super::survey::Survey;
+use super::snapshot::Snapshot;
 use super::{Error, output};
 use crate::api::finding::{Finding, Severity};
 use crate::api::policy::VariableThresholds;
 use crate::cluster::now;
-use crate::inventory::resources::Policy;
-use crate::inventory::source::Source;
+use crate::inventory::custom_resources::Policy;
+use crate::inventory::resource::Resource;
 use crate::plan::{Input, Plan, Settings, plan};
 
 #[derive(clap::Args)]
@@ -78,7 +78,7 @@ fn thresholds(text: &str) -> Result<VariableThresholds, String> {
 }
 
 pub struct Scan {
-    pub survey: Survey,
+    pub snapshot: Snapshot,
     /// Worst first.
     pub plans: Vec<Plan>,
     /// About objects that belong to no namespace.
@@ -86,8 +86,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    fn new(mut survey: Survey, settings: &Settings) -> Self {
-        let inventory = &survey.inventory;
+    fn new(mut snapshot: Snapshot, settings: &Settings) -> Self {
+        let inventory = &snapshot.inventory;
         let policies = inventory
             .namespaces
             .values()
@@ -95,11 +95,11 @@ impl Scan {
             .chain(inventory.cluster_policies.values());
         let invalid: Vec<_> = policies
             .filter_map(|policy| Some((policy, policy.invalid.as_ref()?)))
-            .map(|(policy, cause)| (policy.uid.is_empty(), format!("{} {}: {cause}", policy.kind(), policy.name)))
+            .map(|(policy, cause)| (!policy.is_stored, format!("{} {}: {cause}", policy.kind(), policy.name)))
             .collect();
         let plans = inventory.namespaces.iter().map(|(name, namespace)| {
             let mut plan = plan(&Input::as_stored(inventory, name, namespace, settings, now()));
-            plan.report.findings.iter_mut().for_each(|finding| finding.source = survey.place(name, finding));
+            plan.report.findings.iter_mut().for_each(|finding| finding.source = snapshot.place(name, finding));
             plan
         });
         let (unscoped, mut plans): (Vec<_>, Vec<_>) = plans.partition(|plan| plan.report.name.is_empty());
@@ -108,9 +108,9 @@ impl Scan {
         });
         // A bad policy in a file is a broken document. One in a cluster has its own status to say so.
         for (is_in_file, text) in invalid {
-            if is_in_file { &mut survey.errors } else { &mut survey.warnings }.push(text);
+            if is_in_file { &mut snapshot.errors } else { &mut snapshot.warnings }.push(text);
         }
-        Self { survey, plans, cluster_findings: unscoped.into_iter().flat_map(|plan| plan.report.findings).collect() }
+        Self { snapshot, plans, cluster_findings: unscoped.into_iter().flat_map(|plan| plan.report.findings).collect() }
     }
 
     /// Each finding, with its namespace.
@@ -131,20 +131,20 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         own_namespace: args.operator_namespace.into(),
         ..args.rules.settings()?
     };
-    let survey = if args.files.is_empty() {
+    let snapshot = if args.files.is_empty() {
         let client = args.connection.connect(true).await?;
         let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(client.default_namespace()));
-        let mut survey = Survey::of_cluster(&client, namespace, Source::all()).await?;
-        survey.inventory.kubernetes_minor = client.minor_version().await.ok();
-        survey
+        let mut snapshot = Snapshot::of_cluster(&client, namespace, Resource::all()).await?;
+        snapshot.inventory.kubernetes_minor = client.minor_version().await.ok();
+        snapshot
     } else {
-        Survey::of_files(&args.files, args.namespace.as_deref().unwrap_or("default"), |_| {})
+        Snapshot::of_files(&args.files, args.namespace.as_deref().unwrap_or("default"), |_| {})
     };
-    let scan = Scan::new(survey, &settings);
+    let scan = Scan::new(snapshot, &settings);
     match args.output {
         // A table of zeros would read as a clean result.
         Format::Table
-            if scan.plans.is_empty() && scan.cluster_findings.is_empty() && !scan.survey.errors.is_empty() => {}
+            if scan.plans.is_empty() && scan.cluster_findings.is_empty() && !scan.snapshot.errors.is_empty() => {}
         Format::Table => output::table::write(&scan, args.verbose, out)?,
         Format::Sarif => output::sarif::write(&scan, out)?,
         Format::Patch => output::patch::write(&scan, out)?,
@@ -155,7 +155,7 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
                 #[serde(flatten)]
                 rest: serde_json::Value,
             }
-            let rest = json!({"clusterFindings": scan.cluster_findings, "errors": scan.survey.errors, "warnings": scan.survey.warnings});
+            let rest = json!({"clusterFindings": scan.cluster_findings, "errors": scan.snapshot.errors, "warnings": scan.snapshot.warnings});
             output::json(&Document { namespaces: scan.plans.iter().map(|plan| &plan.report).collect(), rest }, out)?;
         }
     }
@@ -167,5 +167,5 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         FailOn::Never => None,
     };
     let has_failed = from.is_some_and(|from| scan.findings().any(|(_, finding)| finding.severity >= from));
-    Ok(output::conclude(&scan.survey).unwrap_or(ExitCode::from(u8::from(has_failed))))
+    Ok(output::conclude(&scan.snapshot).unwrap_or(ExitCode::from(u8::from(has_failed))))
 }

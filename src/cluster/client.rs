@@ -2,7 +2,6 @@
 //! a message fit for a status.
 
 use std::error::Error as _;
-use std::fmt::Write as _;
 use std::time::Duration;
 
 use futures::{AsyncBufRead, AsyncReadExt};
@@ -11,33 +10,12 @@ use http::{HeaderValue, Method};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::inventory::source::Source;
+use crate::api::error::{ApiError, ErrorKind};
+use crate::inventory::resource::Resource;
 
 pub const JSON: &str = "application/json";
-
-/// Split by what the caller can conclude.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ApiError {
-    /// The API server answered.
-    #[error("{message}")]
-    Status { code: u16, message: String },
-    /// No usable answer came. A write may or may not have happened.
-    #[error("{0}")]
-    NoAnswer(String),
-}
-
-impl ApiError {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Status { code, .. } => Some(*code),
-            Self::NoAnswer(_) => None,
-        }
-    }
-
-    pub fn malformed(error: impl std::fmt::Display) -> Self {
-        Self::NoAnswer(format!("the API server's answer could not be read: {error}"))
-    }
-}
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const JSON_PATCH: &str = "application/json-patch+json";
 
 #[derive(Clone)]
 pub struct Client {
@@ -64,13 +42,13 @@ impl Client {
         limit: Duration,
         work: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
-        let late = |_| ApiError::NoAnswer(format!("the API server at {} did not answer in time", self.server));
+        let late = |_| ApiError::no_answer(format!("the API server at {} did not answer in time", self.server));
         tokio::time::timeout(limit, work).await.map_err(late)?
     }
 
     pub fn broken(&self, error: &dyn std::error::Error) -> ApiError {
         let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-        ApiError::NoAnswer(format!("can't reach the API server at {}: {cause}", self.server))
+        ApiError::no_answer(format!("can't reach the API server at {}: {cause}", self.server))
     }
 
     async fn open(
@@ -85,12 +63,11 @@ impl Client {
             Some((media_type, body)) => request.header(CONTENT_TYPE, media_type).body(body.to_string().into_bytes()),
             None => request.body(Vec::new()),
         };
-        let request = request.map_err(|error| ApiError::NoAnswer(format!("{path} is not a valid request: {error}")))?;
+        let request =
+            request.map_err(|error| ApiError::no_answer(format!("{path} is not a valid request: {error}")))?;
         match self.bounded(self.timeout, async { Ok(self.inner.request_stream(request).await) }).await? {
             Ok(stream) => Ok(Box::pin(stream)),
-            Err(kube::Error::Api(status)) => {
-                Err(ApiError::Status { code: status.code, message: status.message.trim().chars().take(500).collect() })
-            }
+            Err(kube::Error::Api(status)) => Err(ApiError::from_status(status.code, &status.message)),
             Err(error) => Err(self.broken(error.source().unwrap_or(&error))),
         }
     }
@@ -118,12 +95,12 @@ impl Client {
     }
 
     /// Whether the kind exists in this cluster. Anyone may ask.
-    pub async fn serves(&self, source: Source) -> Result<bool, ApiError> {
-        match self.get::<Value>(&format!("/apis/{}", source.api_version())).await {
+    pub async fn serves(&self, resource: Resource) -> Result<bool, ApiError> {
+        match self.get::<Value>(&format!("/apis/{}", resource.api_version())).await {
             Ok(group) => Ok(group["resources"]
                 .as_array()
-                .is_some_and(|list| list.iter().any(|resource| resource["name"] == source.plural()))),
-            Err(error) if error.code() == Some(404) => Ok(false),
+                .is_some_and(|list| list.iter().any(|served| served["name"] == resource.plural()))),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -133,31 +110,4 @@ impl Client {
         let version: Value = self.get("/version").await?;
         version["minor"].as_str().unwrap_or_default().trim_end_matches('+').parse().map_err(ApiError::malformed)
     }
-}
-
-/// The path of a collection, in one namespace or in all.
-pub fn collection(api_version: &str, plural: &str, namespace: Option<&str>) -> String {
-    let root = if api_version == "v1" { "api" } else { "apis" };
-    let scope = namespace.map(|namespace| format!("namespaces/{}/", escape(namespace))).unwrap_or_default();
-    format!("/{root}/{api_version}/{scope}{plural}")
-}
-
-pub fn collection_of(source: Source, namespace: Option<&str>) -> String {
-    collection(source.api_version(), source.plural(), namespace.filter(|_| source.is_namespaced()))
-}
-
-pub fn path_of(source: Source, namespace: &str, name: &str) -> String {
-    format!("{}/{}", collection_of(source, Some(namespace)), escape(name))
-}
-
-/// Percent-encodes a path segment or a query value.
-pub fn escape(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut out, byte| {
-        let _ = if byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-            out.write_char(byte.into())
-        } else {
-            write!(out, "%{byte:02X}")
-        };
-        out
-    })
 }

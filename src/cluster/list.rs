@@ -6,12 +6,14 @@ use memchr::memmem;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::client::{ApiError, Client, JSON, collection_of, escape};
+use super::client::{Client, JSON};
+use super::paths::{collection_of, with_query};
+use crate::api::error::ApiError;
 use crate::checks::ingest::ingest;
 use crate::inventory::Item;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
-const PAGE: usize = 500;
+const PAGE: &str = "500";
 const CHUNK: usize = 64 << 10;
 const ITEMS: &[u8] = b"\"items\":[";
 
@@ -82,7 +84,7 @@ pub async fn each(
 ) -> Result<String, ApiError> {
     let mut next = String::new();
     loop {
-        let url = format!("{path}?limit={PAGE}&labelSelector={}&continue={}", escape(selector), escape(&next));
+        let url = with_query(path, &[("limit", PAGE), ("labelSelector", selector), ("continue", &next)]);
         let mut body = client.stream(&url, accept).await?;
         let mut splitter = Splitter::default();
         loop {
@@ -104,9 +106,9 @@ pub async fn each(
     }
 }
 
-pub fn reduce(source: Source, json: &[u8]) -> Result<(Item, u64), ApiError> {
-    let unreadable = |error| ApiError::malformed(format_args!("a {}: {error}", source.kind()));
-    ingest(source, &mut serde_json::Deserializer::from_slice(json)).map_err(unreadable)
+pub fn reduce(resource: Resource, json: &[u8]) -> Result<(Item, u64), ApiError> {
+    let unreadable = |error| ApiError::malformed(format_args!("a {}: {error}", resource.kind()));
+    ingest(resource, &mut serde_json::Deserializer::from_slice(json)).map_err(unreadable)
 }
 
 pub struct Listing {
@@ -119,16 +121,16 @@ pub struct Listing {
 /// `shrink` sees each item as it arrives.
 pub async fn items(
     client: &Client,
-    source: Source,
+    resource: Resource,
     namespace: Option<&str>,
     shrink: impl Fn(Item) -> Item,
 ) -> Result<Listing, ApiError> {
     let (mut items, mut unreadable) = (Vec::new(), Vec::new());
-    let keep = |json: &[u8]| match reduce(source, json) {
+    let keep = |json: &[u8]| match reduce(resource, json) {
         Ok((item, _)) => items.push(shrink(item)),
         Err(error) => unreadable.push(error),
     };
-    let version = each(client, &collection_of(source, namespace), "", JSON, keep).await?;
+    let version = each(client, &collection_of(resource, namespace), "", JSON, keep).await?;
     Ok(Listing { items, version, unreadable })
 }
 

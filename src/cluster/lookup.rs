@@ -5,9 +5,11 @@ use std::collections::HashSet;
 use k8s_openapi::api::core::v1::Pod;
 use serde::de::DeserializeOwned;
 
-use super::client::{ApiError, Client, JSON, collection};
+use super::client::{Client, JSON};
 use super::list;
+use super::paths::collection;
 use crate::api;
+use crate::api::error::ApiError;
 use crate::api::policy::Kind;
 use crate::inventory::workload::Workload;
 use crate::links::Str;

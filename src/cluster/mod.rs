@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod client;
 pub mod list;
 pub mod lookup;
+pub mod paths;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +14,10 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use self::client::{ApiError, Client, path_of};
-use crate::inventory::source::Source;
+use self::client::Client;
+use self::paths::path_of;
+use crate::api::error::{ApiError, ErrorKind};
+use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Item, Touched};
 
 /// Unix seconds.
@@ -41,7 +44,7 @@ pub struct Trouble {
 pub struct Cluster {
     pub client: Client,
     pub inventory: RwLock<Inventory>,
-    health: Mutex<BTreeMap<Source, WatchHealth>>,
+    health: Mutex<BTreeMap<Resource, WatchHealth>>,
     epoch: tokio::sync::watch::Sender<u64>,
     steady_since: AtomicI64,
     touched: Mutex<BTreeSet<Touched>>,
@@ -53,7 +56,7 @@ impl Cluster {
         Arc::new(Self {
             client,
             inventory: RwLock::default(),
-            health: Mutex::new(Source::WATCHED.map(|source| (source, WatchHealth::default())).into()),
+            health: Mutex::new(Resource::WATCHED.map(|resource| (resource, WatchHealth::default())).into()),
             epoch: tokio::sync::watch::Sender::new(0),
             steady_since: now().into(),
             touched: Mutex::default(),
@@ -62,7 +65,7 @@ impl Cluster {
     }
 
     pub fn start_watches(self: &Arc<Self>) -> impl Iterator<Item = impl Future<Output = ()> + use<>> {
-        Source::WATCHED.into_iter().map(|source| watch::run(self.clone(), source))
+        Resource::WATCHED.into_iter().map(|resource| watch::run(self.clone(), resource))
     }
 
     /// Lists everything again. A new leader must see all that the last one did.
@@ -81,7 +84,7 @@ impl Cluster {
         self.health.lock().values().all(|health| health.listed == Some(epoch))
     }
 
-    pub fn health(&self) -> BTreeMap<Source, WatchHealth> {
+    pub fn health(&self) -> BTreeMap<Resource, WatchHealth> {
         self.health.lock().clone()
     }
 
@@ -120,49 +123,51 @@ impl Cluster {
         std::mem::take(&mut self.touched.lock())
     }
 
-    fn file(&self, source: Source, item: Item) {
-        let touched = self.inventory.write().apply(source, item, now());
+    fn file(&self, resource: Resource, item: Item) {
+        let touched = self.inventory.write().apply(resource, item, now());
         self.touch(touched);
     }
 
-    pub fn forget(&self, source: Source, namespace: &str, name: &str, version: u64) {
-        let touched = self.inventory.write().remove(source, namespace, name, version);
+    pub fn forget(&self, resource: Resource, namespace: &str, name: &str, version: u64) {
+        let touched = self.inventory.write().remove(resource, namespace, name, version);
         self.touch(touched);
     }
 
     /// Files the reply to a request, ahead of the watch. It never brings back what the watch has
     /// since seen deleted; a report is the exception, being ours to create.
-    pub fn file_reply(&self, source: Source, json: &[u8]) -> Result<Item, ApiError> {
-        let (item, _) = list::reduce(source, json)?;
+    pub fn file_reply(&self, resource: Resource, json: &[u8]) -> Result<Item, ApiError> {
+        let (item, _) = list::reduce(resource, json)?;
         let mut inventory = self.inventory.write();
         let namespace = inventory.namespaces.get(&item.namespace);
-        let is_known = match source {
-            Source::Workload(kind) => namespace.is_some_and(|namespace| namespace.workload(kind, &item.name).is_some()),
-            Source::Policy => namespace.is_some_and(|namespace| namespace.policies.contains_key(&item.name)),
-            Source::ClusterPolicy => inventory.cluster_policies.contains_key(&item.name),
+        let is_known = match resource {
+            Resource::Workload(kind) => {
+                namespace.is_some_and(|namespace| namespace.workload(kind, &item.name).is_some())
+            }
+            Resource::Policy => namespace.is_some_and(|namespace| namespace.policies.contains_key(&item.name)),
+            Resource::ClusterPolicy => inventory.cluster_policies.contains_key(&item.name),
             _ => namespace.is_some(),
         };
-        let touched = is_known.then(|| inventory.apply(source, item.clone(), now())).flatten();
+        let touched = is_known.then(|| inventory.apply(resource, item.clone(), now())).flatten();
         drop(inventory);
         self.touch(touched);
         Ok(item)
     }
 
     /// Reads one object afresh, after a write showed our view of it, at `version`, to be stale.
-    pub async fn reread(&self, source: Source, namespace: &str, name: &str, version: u64) -> Result<(), ApiError> {
-        match self.client.send(http::Method::GET, &path_of(source, namespace, name), None).await {
-            Ok(json) => self.file_reply(source, &json).map(drop),
-            Err(error) if error.code() == Some(404) => {
-                self.forget(source, namespace, name, version);
+    pub async fn reread(&self, resource: Resource, namespace: &str, name: &str, version: u64) -> Result<(), ApiError> {
+        match self.client.send(http::Method::GET, &path_of(resource, namespace, name), None).await {
+            Ok(json) => self.file_reply(resource, &json).map(drop),
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                self.forget(resource, namespace, name, version);
                 Ok(())
             }
             Err(error) => Err(error),
         }
     }
 
-    fn watch_works(&self, source: Source, listed: Option<u64>) {
+    fn watch_works(&self, resource: Resource, listed: Option<u64>) {
         let mut all = self.health.lock();
-        let health = all.entry(source).or_default();
+        let health = all.entry(resource).or_default();
         let is_new_list = listed.is_some() && std::mem::replace(&mut health.listed, listed) != listed;
         let has_recovered = health.trouble.take().is_some();
         if has_recovered {
@@ -175,14 +180,14 @@ impl Cluster {
         self.touch((is_new_list || has_recovered).then_some(Touched::Everything));
     }
 
-    fn watch_failed(&self, source: Source, error: &ApiError) {
-        let message = match error.code() {
-            Some(404) if source.is_ours() => {
+    fn watch_failed(&self, resource: Resource, error: &ApiError) {
+        let message = match error.kind.code() {
+            Some(404) if resource.is_ours() => {
                 "the CRDs are not installed: run `servicelinks crds | kubectl apply --server-side -f -`".into()
             }
             Some(401) => format!("the API server refuses our credentials: {error}"),
             Some(403) => {
-                format!("no permission to list and watch {}: grant it in the operator's ClusterRole", source.plural())
+                format!("no permission to list and watch {}: grant it in the operator's ClusterRole", resource.plural())
             }
             Some(410) => "a watch has expired; listing again".into(),
             Some(code) => format!("the API server answers {code}: {error}"),
@@ -191,13 +196,14 @@ impl Cluster {
         let mut all = self.health.lock();
         let is_said =
             all.values().any(|health| health.trouble.as_ref().is_some_and(|trouble| trouble.message == message));
-        match error.code() {
+        match error.kind.code() {
             _ if is_said => {}
-            Some(410) => tracing::info!(resource = source.plural(), "{message}"),
-            _ => tracing::warn!(resource = source.plural(), "{message}"),
+            Some(410) => tracing::info!(resource = resource.plural(), "{message}"),
+            _ => tracing::warn!(resource = resource.plural(), "{message}"),
         }
-        let health = all.entry(source).or_default();
-        let is_refusal = error.code() == Some(403) || (error.code() == Some(404) && source.is_ours());
+        let health = all.entry(resource).or_default();
+        let is_refusal =
+            error.kind == ErrorKind::Forbidden || (error.kind == ErrorKind::NotFound && resource.is_ours());
         health.errors += 1;
         health.trouble = Some(Trouble {
             since: health.trouble.as_ref().map_or_else(now, |trouble| trouble.since),

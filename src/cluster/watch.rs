@@ -13,71 +13,73 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backoff::Backoff;
-use super::client::{ApiError, JSON, collection_of, escape};
+use super::client::JSON;
+use super::paths::{collection_of, with_query};
 use super::{Cluster, list, now};
+use crate::api::error::{ApiError, ErrorKind};
 use crate::inventory::object::Object;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
 /// How often to ask whether another project's CRD has been installed.
 const DISCOVERY: Duration = Duration::from_secs(10);
 
-pub async fn run(cluster: Arc<Cluster>, source: Source) {
+pub async fn run(cluster: Arc<Cluster>, resource: Resource) {
     let mut epochs = cluster.epoch.subscribe();
     loop {
         let epoch = *epochs.borrow_and_update();
         tokio::select! {
-            () = follow(&cluster, source, epoch) => return,
+            () = follow(&cluster, resource, epoch) => return,
             _ = epochs.changed() => {}
         }
     }
 }
 
 /// Returns only if the cluster has gone back in time, since the newer view of an object always wins.
-async fn follow(cluster: &Cluster, source: Source, epoch: u64) {
+async fn follow(cluster: &Cluster, resource: Resource, epoch: u64) {
     let mut backoff = Backoff::default();
     let (mut version, mut highest) = (None::<String>, 0);
     loop {
         let number = version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(highest);
         if std::mem::replace(&mut highest, number) > number {
             return tracing::error!(
-                resource = source.plural(),
+                resource = resource.plural(),
                 "resourceVersions went back, as after a restore of etcd; exiting to start afresh"
             );
         }
         let result = match &mut version {
-            None => relist(cluster, source, epoch).await.map(|listed| version = listed),
-            Some(version) => watch(cluster, source, version, &mut backoff).await,
+            None => relist(cluster, resource, epoch).await.map(|listed| version = listed),
+            Some(version) => watch(cluster, resource, version, &mut backoff).await,
         };
         let Err(error) = result else { continue };
         // 504 is how the API server refuses a version that it has not reached, after a restore of etcd.
-        if matches!(error.code(), Some(404 | 410 | 504)) {
+        if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Expired | ErrorKind::Timeout) {
             version = None;
         }
-        cluster.watch_failed(source, &error);
+        cluster.watch_failed(resource, &error);
         backoff.fail(error.to_string());
         sleep(backoff.remaining().unwrap_or_default()).await;
     }
 }
 
 /// `None` after waiting for a CRD that was absent.
-async fn relist(cluster: &Cluster, source: Source, epoch: u64) -> Result<Option<String>, ApiError> {
+async fn relist(cluster: &Cluster, resource: Resource, epoch: u64) -> Result<Option<String>, ApiError> {
     // A relist is also what follows an upgrade of the API server.
-    if source == Source::Namespace {
+    if resource == Resource::Namespace {
         let minor = cluster.client.minor_version().await.ok();
         cluster.inventory.write().kubernetes_minor = minor;
     }
-    let is_absent = source.is_optional() && !cluster.client.serves(source).await?;
+    let is_absent = resource.is_optional() && !cluster.client.serves(resource).await?;
     let shrink = |item| cluster.inventory.read().without_known(item);
-    let listing = if is_absent { None } else { Some(list::items(&cluster.client, source, None, shrink).await?) };
+    let listing = if is_absent { None } else { Some(list::items(&cluster.client, resource, None, shrink).await?) };
     for error in listing.iter().flat_map(|listing| &listing.unreadable) {
         tracing::warn!(%error, "left an object out");
     }
     let (items, version) = listing.map(|listing| (listing.items, listing.version)).unzip();
     let number = version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(u64::MAX);
-    let touched = cluster.inventory.write().replace(source, items.unwrap_or_default(), number, now());
+    let touched = cluster.inventory.write().replace(resource, items.unwrap_or_default(), number, now());
     cluster.touch(touched);
-    cluster.watch_works(source, Some(epoch));
-    while is_absent && !cluster.client.serves(source).await? {
+    cluster.watch_works(resource, Some(epoch));
+    while is_absent && !cluster.client.serves(resource).await? {
         sleep(DISCOVERY).await;
     }
     Ok(version)
@@ -85,7 +87,12 @@ async fn relist(cluster: &Cluster, source: Source, epoch: u64) -> Result<Option<
 
 /// Follows one watch to its end. The server is asked to end it soon, so one that goes on for
 /// longer is known to hang.
-async fn watch(cluster: &Cluster, source: Source, version: &mut String, backoff: &mut Backoff) -> Result<(), ApiError> {
+async fn watch(
+    cluster: &Cluster,
+    resource: Resource,
+    version: &mut String,
+    backoff: &mut Backoff,
+) -> Result<(), ApiError> {
     #[derive(Deserialize)]
     struct Event<'a> {
         r#type: &'a str,
@@ -94,10 +101,14 @@ async fn watch(cluster: &Cluster, source: Source, version: &mut String, backoff:
     }
     let client = &cluster.client;
     let (started, seconds) = (Instant::now(), (client.timeout * 2).as_secs());
-    let url = format!(
-        "{}?watch=1&allowWatchBookmarks=1&timeoutSeconds={seconds}&resourceVersion={}",
-        collection_of(source, None),
-        escape(version)
+    let url = with_query(
+        &collection_of(resource, None),
+        &[
+            ("watch", "1"),
+            ("allowWatchBookmarks", "1"),
+            ("timeoutSeconds", &seconds.to_string()),
+            ("resourceVersion", version),
+        ],
     );
     let mut body = client.stream(&url, JSON).await?;
     // An expired version is refused inside the stream, so a 200 alone proves nothing yet.
@@ -111,7 +122,7 @@ async fn watch(cluster: &Cluster, source: Source, version: &mut String, backoff:
                     read = &mut next => break read.map_err(|error| client.broken(&error))?,
                     () = sleep_until(started + Duration::from_millis(500)), if !is_proven => {
                         is_proven = true;
-                        cluster.watch_works(source, None);
+                        cluster.watch_works(resource, None);
                     }
                 }
             };
@@ -122,20 +133,20 @@ async fn watch(cluster: &Cluster, source: Source, version: &mut String, backoff:
             let json = event.object.get().as_bytes();
             if event.r#type == "ERROR" {
                 let status: kube::core::Status = serde_json::from_slice(json).map_err(ApiError::malformed)?;
-                return Err(ApiError::Status { code: status.code, message: status.message });
+                return Err(ApiError::from_status(status.code, &status.message));
             }
-            *version = match (event.r#type, list::reduce(source, json)) {
+            *version = match (event.r#type, list::reduce(resource, json)) {
                 ("ADDED" | "MODIFIED", Ok((item, at))) => {
-                    cluster.file(source, item);
+                    cluster.file(resource, item);
                     at.to_string()
                 }
                 (kind, reduced) => {
                     let meta = serde_json::from_slice::<Object<serde::de::IgnoredAny>>(json)
                         .map_err(ApiError::malformed)?
                         .metadata;
-                    let namespace = if source == Source::Namespace { &meta.name } else { &meta.namespace };
+                    let namespace = if resource == Resource::Namespace { &meta.name } else { &meta.namespace };
                     match (kind, reduced) {
-                        ("DELETED", _) => cluster.forget(source, namespace, &meta.name, meta.version()),
+                        ("DELETED", _) => cluster.forget(resource, namespace, &meta.name, meta.resource_version()),
                         ("ADDED" | "MODIFIED", Err(error)) => {
                             tracing::warn!(%error, %namespace, name = %meta.name, "left an object out")
                         }

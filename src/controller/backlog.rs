@@ -46,7 +46,7 @@ impl Backlog {
         let mut reached = HashSet::new();
         for (sent, namespace, target) in std::mem::take(&mut self.unseen).into_iter().rev() {
             match inventory.namespaces.get(&namespace).and_then(|of| of.workload(target.kind, &target.name)) {
-                Some(now) if now.generation != target.generation && now.status.observed => {
+                Some(now) if now.generation != target.generation && now.status.is_observed => {
                     reached.insert(target.kind);
                 }
                 Some(_) if sent.elapsed() < PATIENCE && !reached.contains(&target.kind) => {

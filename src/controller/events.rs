@@ -10,8 +10,10 @@ use tokio::time::Instant;
 use super::Context;
 use super::memory::{Lane, Memory};
 use super::pass::BUDGET;
-use crate::cluster::client::{JSON, collection};
-use crate::inventory::source::Source;
+use crate::api::error::ErrorKind;
+use crate::cluster::client::JSON;
+use crate::cluster::paths::collection;
+use crate::inventory::resource::Resource;
 use crate::plan::Notice;
 
 /// While Events are refused, the oldest beyond this many are dropped. The report still has it all.
@@ -31,7 +33,7 @@ pub async fn flush(context: &Context, namespace: &str, memory: &mut Memory) {
             return memory.wake(Duration::ZERO);
         }
         let Some(notice) = memory.outbox.front() else { break };
-        let api_version = Source::all().find(|source| source.kind() == notice.kind).map(Source::api_version);
+        let api_version = Resource::all().find(|resource| resource.kind() == notice.kind).map(Resource::api_version);
         let stem = notice.name[..notice.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
         let event = json!({
             "metadata": {"name": format!("{stem}.{:016x}", notice.key)},
@@ -46,8 +48,8 @@ pub async fn flush(context: &Context, namespace: &str, memory: &mut Memory) {
             "reportingInstance": context.options.identity,
         });
         let result = match context.writer.send(Method::POST, &collection("events.k8s.io/v1", "events", Some(namespace)), JSON, &event).await {
-            Err(error) if error.code() == Some(409) => Ok(()),
-            Err(error) if matches!(error.code(), Some(400 | 422)) => {
+            Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
+            Err(error) if matches!(error.kind, ErrorKind::BadRequest | ErrorKind::Invalid) => {
                 tracing::warn!(namespace, %error, reason = notice.reason, "dropped an Event that will never be accepted");
                 Ok(())
             }

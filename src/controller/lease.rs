@@ -13,7 +13,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::writer::Fence;
-use crate::cluster::client::{ApiError, Client, JSON, collection, escape};
+use crate::api::error::{ApiError, ErrorKind};
+use crate::cluster::client::{Client, JSON, JSON_PATCH};
+use crate::cluster::paths::{collection, item};
 
 pub struct Election {
     client: Client,
@@ -43,7 +45,7 @@ impl Election {
     }
 
     fn path(&self) -> String {
-        format!("{}/{}", self.collection, escape(&self.name))
+        item(&self.collection, &self.name)
     }
 
     /// Takes or renews the Lease, if it is free, expired or ours.
@@ -55,7 +57,7 @@ impl Election {
                 leads
             }
             Err(error) => {
-                if error.code() != Some(409) && self.said.replace(error.to_string()) != self.said {
+                if error.kind != ErrorKind::Conflict && self.said.replace(error.to_string()) != self.said {
                     tracing::warn!(%error, lease = self.name, "can't take or renew the Lease");
                 }
                 false
@@ -66,7 +68,7 @@ impl Election {
     async fn attempt(&mut self) -> Result<bool, ApiError> {
         let started = Instant::now();
         let found = match self.client.get::<Lease>(&self.path()).await {
-            Err(error) if error.code() == Some(404) => None,
+            Err(error) if error.kind == ErrorKind::NotFound => None,
             found => Some(found?),
         };
         if let Some(lease) = found.as_ref().filter(|lease| self.seen.as_ref().is_none_or(|(last, _)| last != *lease)) {
@@ -130,7 +132,7 @@ impl Election {
             {"op": "remove", "path": "/spec/holderIdentity"},
         ]);
         let path = self.path();
-        let release = self.client.send(Method::PATCH, &path, Some((super::writer::JSON_PATCH, &patch)));
+        let release = self.client.send(Method::PATCH, &path, Some((JSON_PATCH, &patch)));
         if let Err(error) = self.client.bounded(self.duration / 3, release).await {
             tracing::warn!(%error, "could not release the Lease; it will expire");
         }

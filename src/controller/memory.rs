@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::api::error::ApiError;
 use crate::api::ledger::Entries;
 use crate::api::report::{Level, Limits};
 use crate::cluster::backoff::Backoff;
-use crate::cluster::client::ApiError;
 use crate::inventory::Namespace;
 use crate::links::Str;
 use crate::plan::{Notice, Refusal, Target};
@@ -65,7 +65,8 @@ impl Memory {
         if self.uid != uid {
             *self = Self { uid, ..Self::default() };
         }
-        let Some(report) = namespace.report.as_ref().filter(|report| report.version != self.report_version) else {
+        let Some(report) = namespace.report.as_ref().filter(|report| report.resource_version != self.report_version)
+        else {
             return;
         };
         if self.level.is_none() {
@@ -73,7 +74,7 @@ impl Memory {
             self.announced_level = report.level.map(|(level, _)| level).unwrap_or_default();
             self.announced_findings = report.findings.clone();
         }
-        self.report_version = report.version;
+        self.report_version = report.resource_version;
         let Ok(stored) = &report.ledger else { return };
         if self.ledger.is_empty() || self.ledger == *stored {
             self.ledger = stored.clone();
@@ -126,8 +127,7 @@ impl Memory {
             Ok(_) => self.clear(lane),
             Err(error) => {
                 self.has_failed = true;
-                let is_refusal = error.code().is_some_and(|code| code < 500 && code != 429)
-                    || error.to_string().contains("too large");
+                let is_refusal = !error.is_transient();
                 let _ = if is_refusal { self.refused.insert(lane) } else { self.refused.remove(&lane) };
                 if self.backoffs.entry(lane).or_default().fail(format!("can't {doing}: {error}")) {
                     tracing::warn!(namespace, %error, "can't {doing}");

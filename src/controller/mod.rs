@@ -240,5 +240,5 @@ impl Context {
 }
 
 fn has_claims(namespace: &Namespace) -> bool {
-    namespace.workloads.values().any(|workload| workload.claim.is_some())
+    namespace.workloads.values().any(|workload| workload.ownership.is_some())
 }

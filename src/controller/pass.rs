@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::memory::{Lane, Memory};
 use super::{Context, events, patches, probe, reports, statuses};
+use crate::api::error::ErrorKind;
 use crate::cluster::{lookup, now};
 use crate::inventory::workload::Workload;
 use crate::inventory::{Inventory, Touched};
@@ -92,10 +93,10 @@ async fn gather(context: &Context, name: &str, memory: &mut Memory) -> Evidence 
             memory.polled.extend(last.map(|last| (workload.uid.clone(), last)));
             let soak = ledger.get(workload.uid.as_str()).and_then(|entry| entry.run.as_ref()).map_or(0, |run| run.soak);
             let gap = match last {
-                Some((_, version)) if is_ours && version != workload.version => Duration::from_millis(100),
+                Some((_, version)) if is_ours && version != workload.resource_version => Duration::from_millis(100),
                 _ => Duration::from_millis((i64::from(soak) * 100).clamp(500, 5000).unsigned_abs()),
             };
-            if workload.status.observed && memory.is_due(last.map(|(at, _)| at), gap) {
+            if workload.status.is_observed && memory.is_due(last.map(|(at, _)| at), gap) {
                 memory.wake(gap);
                 due.push((is_ours, workload.clone()));
             }
@@ -109,9 +110,9 @@ async fn gather(context: &Context, name: &str, memory: &mut Memory) -> Evidence 
         if !memory.is_open(Lane::Evidence) || (!is_ours && started.elapsed() > BUDGET / 10) {
             break;
         }
-        memory.polled.insert(workload.uid.clone(), (Instant::now(), workload.version));
+        memory.polled.insert(workload.uid.clone(), (Instant::now(), workload.resource_version));
         let pods = lookup::pods(&context.cluster.client, name, &workload).await;
-        if pods.as_ref().is_err_and(|error| error.code() != Some(403)) {
+        if pods.as_ref().is_err_and(|error| error.kind != ErrorKind::Forbidden) {
             memory.steady_since = now();
         }
         evidence.pods.extend(
@@ -188,7 +189,7 @@ fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidenc
     }
     if memory.is_open(Lane::Evidence)
         && evidence::awaited(namespace, &memory.ledger)
-            .any(|(workload, _)| workload.status.observed && !memory.polled.contains_key(&workload.uid))
+            .any(|(workload, _)| workload.status.is_observed && !memory.polled.contains_key(&workload.uid))
     {
         memory.wake(Duration::from_millis(100));
     }

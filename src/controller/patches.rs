@@ -11,14 +11,16 @@ use super::Context;
 use super::memory::{Lane, Memory};
 use super::pass::BUDGET;
 use super::writer::{JSON_PATCH, MERGE_PATCH};
+use crate::api::error::{ApiError, ErrorKind};
 use crate::api::ledger::Phase;
 use crate::api::policy::Kind;
 use crate::api::{self, NAME};
-use crate::cluster::client::{ApiError, JSON, path_of};
+use crate::cluster::client::JSON;
 use crate::cluster::now;
+use crate::cluster::paths::path_of;
 use crate::inventory::Record;
-use crate::inventory::source::Source;
-use crate::inventory::workload::{Claim, Workload};
+use crate::inventory::resource::Resource;
+use crate::inventory::workload::{FieldOwnership, Workload};
 use crate::plan::{Action, Refusal, Target, withdrawn};
 
 pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actions: impl IntoIterator<Item = &Action>) {
@@ -29,9 +31,9 @@ pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actio
         }
         match action {
             Action::DeletePod { name, uid } if memory.is_open(Lane::Pods) => {
-                let path = path_of(Source::Workload(Kind::Pod), namespace, name);
+                let path = path_of(Resource::Workload(Kind::Pod), namespace, name);
                 let result = match context.writer.send(Method::DELETE, &path, JSON, &json!({"preconditions": {"uid": uid}})).await {
-                    Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
+                    Err(error) if error.is_stale_view() => Ok(()),
                     result => result.map(|_| tracing::info!(namespace, pod = %name, "deleted a stuck pod of the revision that we replaced")),
                 };
                 memory.note(Lane::Pods, namespace, "delete a StatefulSet's stuck pod", result);
@@ -69,8 +71,8 @@ fn admit(context: &Context, namespace: &str, target: &Target) -> bool {
 /// for as long as that controller is behind. One that keeps up is still waited for: its writes
 /// reorder `managedFields`, and our patch would miss.
 async fn disown_early(context: &Context, namespace: &str, memory: &mut Memory, workload: &Workload) {
-    let (target, has_no_pods) = (Target::of(workload), workload.status.wanted == 0 && workload.status.total == 0);
-    if let Some(claim) = workload.claim.filter(|_| has_no_pods && context.backlog.lock().is_behind(&target)) {
+    let (target, has_no_pods) = (Target::of(workload), workload.status.desired == 0 && workload.status.total == 0);
+    if let Some(claim) = workload.ownership.filter(|_| has_no_pods && context.backlog.lock().is_behind(&target)) {
         patch(context, namespace, memory, &target, None, (JSON_PATCH, second_patch(&target, claim))).await;
     }
 }
@@ -78,7 +80,11 @@ async fn disown_early(context: &Context, namespace: &str, memory: &mut Memory, w
 /// Finds out what became of a patch that had no answer.
 pub async fn resolve_doubt(context: &Context, namespace: &str, memory: &mut Memory) {
     let Some(target) = memory.doubtful.clone().filter(|_| memory.is_open(Lane::Patches)) else { return };
-    match context.cluster.reread(Source::Workload(target.kind), namespace, &target.name, target.version).await {
+    match context
+        .cluster
+        .reread(Resource::Workload(target.kind), namespace, &target.name, target.resource_version)
+        .await
+    {
         // The lane's backoff stays, in case reads work and patches don't.
         Ok(()) => memory.doubtful = None,
         failed => memory.note(Lane::Patches, namespace, "patch a workload", failed).unwrap_or_default(),
@@ -93,13 +99,12 @@ fn may_patch(context: &Context, memory: &mut Memory) -> bool {
 fn first_patch(target: &Target, phase: Phase) -> Value {
     let is_off = phase.turns_off() == Some(true);
     let mut patch = target.kind.nest(json!({"spec": {"enableServiceLinks": is_off.then_some(false)}}));
-    let mark = is_off.then(|| api::mark(jiff::Timestamp::now()));
-    patch["metadata"] =
-        json!({"uid": target.uid, "resourceVersion": target.version.to_string(), "annotations": {api::CHANGED: mark}});
+    let mark = is_off.then(|| api::changed_at(jiff::Timestamp::now()));
+    patch["metadata"] = json!({"uid": target.uid, "resourceVersion": target.resource_version.to_string(), "annotations": {api::CHANGED: mark}});
     patch
 }
 
-fn second_patch(target: &Target, claim: Claim) -> Value {
+fn second_patch(target: &Target, claim: FieldOwnership) -> Value {
     let entry = format!("/metadata/managedFields/{}", claim.index);
     // An empty managedFields means "leave as it is", so the only entry can only be hollowed out.
     let remove = if claim.is_only_entry { format!("{entry}/fieldsV1/f:spec") } else { entry.clone() };
@@ -119,19 +124,21 @@ async fn patch(
     phase: Option<Phase>,
     (media_type, body): (&str, Value),
 ) -> Option<Box<Workload>> {
-    let source = Source::Workload(target.kind);
+    let resource = Resource::Workload(target.kind);
     let action = match phase {
         None => "disown",
         Some(Phase::Disabling) => "disable",
         Some(phase) if phase.is_undo() => "rollback",
         Some(_) => "restore",
     };
-    let reply = context.writer.send(Method::PATCH, &path_of(source, namespace, &target.name), media_type, &body).await;
-    let result = reply.and_then(|json| context.cluster.file_reply(source, &json)).and_then(|item| {
+    let reply =
+        context.writer.send(Method::PATCH, &path_of(resource, namespace, &target.name), media_type, &body).await;
+    let result = reply.and_then(|json| context.cluster.file_reply(resource, &json)).and_then(|item| {
         let Record::Workload(now) = item.record else { return Ok(None) };
-        let has_stuck = phase.map_or(now.claim.is_none(), |phase| phase.turns_off() == Some(now.setting.is_off()));
-        let message = "it was accepted, but something, perhaps another webhook, put the old value back".into();
-        if has_stuck { Ok(Some(now)) } else { Err(ApiError::Status { code: 200, message }) }
+        let has_stuck =
+            phase.map_or(now.ownership.is_none(), |phase| phase.turns_off() == Some(now.links_field.is_off()));
+        let message = "it was accepted, but something, perhaps another webhook, put the old value back";
+        if has_stuck { Ok(Some(now)) } else { Err(ApiError::not_kept(message)) }
     });
     let error = match result {
         Ok(patched) => {
@@ -147,9 +154,9 @@ async fn patch(
         Err(error) => error,
     };
     // With no answer the patch may have landed, so its intent and its slot stay until we know.
-    let reread = match error.code() {
-        None | Some(429) => Err(error.clone()),
-        Some(_) => context.cluster.reread(source, namespace, &target.name, target.version).await,
+    let reread = match error.kind {
+        ErrorKind::NoAnswer | ErrorKind::Throttled => Err(error.clone()),
+        _ => context.cluster.reread(resource, namespace, &target.name, target.resource_version).await,
     };
     if memory.note(Lane::Patches, namespace, "patch a workload", reread).is_none() {
         memory.doubtful = Some(target.clone());
@@ -160,7 +167,8 @@ async fn patch(
     let current =
         inventory.namespaces.get(namespace).and_then(|namespace| namespace.workload(target.kind, &target.name));
     // A failed `test` in a JSON patch, and a wrong uid, answer 422.
-    if matches!(error.code(), Some(404 | 409 | 422)) && current.is_none_or(|current| current.version != target.version)
+    if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Conflict | ErrorKind::Invalid)
+        && current.is_none_or(|current| current.resource_version != target.resource_version)
     {
         // If the field is gone now, that was the owner and not us, and it must read as their veto.
         if matches!(phase, Some(Phase::Restoring | Phase::Returning)) {

@@ -10,10 +10,12 @@ use tokio::time::Instant;
 
 use super::Context;
 use super::memory::{Lane, Memory};
+use crate::api::error::ApiError;
 use crate::api::{PROBE, digest};
-use crate::cluster::client::{ApiError, JSON, collection_of};
+use crate::cluster::client::JSON;
+use crate::cluster::paths::collection_of;
 use crate::inventory::object::Object;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 use crate::plan::Summary;
 
 pub async fn check(context: &Context, name: &str, memory: &mut Memory, summary: &Summary) {
@@ -30,8 +32,8 @@ pub async fn check(context: &Context, name: &str, memory: &mut Memory, summary: 
         let exposed: Vec<_> = namespace
             .workloads
             .values()
-            .filter(|workload| !workload.setting.is_off())
-            .map(|workload| workload.template)
+            .filter(|workload| !workload.links_field.is_off())
+            .map(|workload| workload.template_hash)
             .collect();
         let labels = namespace.meta.as_ref().map(|meta| format!("{:?}", meta.labels));
         digest(&(webhook.load(Ordering::Relaxed), labels, exposed))
@@ -39,10 +41,10 @@ pub async fn check(context: &Context, name: &str, memory: &mut Memory, summary: 
     if memory.probed == Some(Ok(circumstances)) || context.is_stopping() || !memory.is_open(Lane::Probe) {
         return;
     }
-    let probe = json!({"apiVersion": Source::Report.api_version(), "kind": Source::Report.kind(), "metadata": {"name": "probe"}});
+    let probe = json!({"apiVersion": Resource::Report.api_version(), "kind": Resource::Report.kind(), "metadata": {"name": "probe"}});
     let reply = context
         .writer
-        .send(Method::POST, &format!("{}?dryRun=All", collection_of(Source::Report, Some(name))), JSON, &probe)
+        .send(Method::POST, &format!("{}?dryRun=All", collection_of(Resource::Report, Some(name))), JSON, &probe)
         .await;
     let result = reply.and_then(|json| {
         let reply: Object<serde::de::IgnoredAny> = serde_json::from_slice(&json).map_err(ApiError::malformed)?;
@@ -50,7 +52,7 @@ pub async fn check(context: &Context, name: &str, memory: &mut Memory, summary: 
             .metadata
             .annotation(PROBE)
             .map(drop)
-            .ok_or(ApiError::NoAnswer("a dry run came back without the webhook's mark".into()))
+            .ok_or(ApiError::no_answer("a dry run came back without the webhook's mark"))
     });
     let was_stalled = stall(context, name, memory).is_some();
     memory.probed = match (memory.note(Lane::Probe, name, "reach the webhook", result), memory.probed) {

@@ -8,13 +8,15 @@ use tokio::time::Instant;
 
 use super::memory::{Lane, Memory};
 use super::{Context, events};
+use crate::api::error::ApiError;
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::api::ledger;
 use crate::api::report::{LIST_CAP, Level, NamespaceReport};
 use crate::api::{NAME, digest};
-use crate::cluster::client::{ApiError, JSON, collection_of, path_of};
+use crate::cluster::client::JSON;
+use crate::cluster::paths::{collection_of, path_of};
 use crate::inventory::Record;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 use crate::plan::governance::Governance;
 use crate::plan::{Action, finding_notice, level_notice};
 
@@ -54,7 +56,7 @@ pub async fn save(
         let stored = namespace.report.as_deref();
         // A ledger that we can't read is never written over.
         let Ok(ledger) = namespace.ledger() else { return false };
-        if stored.is_some_and(|stored| stored.version != memory.report_version) {
+        if stored.is_some_and(|stored| stored.resource_version != memory.report_version) {
             memory.wake(Duration::ZERO);
             return false;
         }
@@ -65,7 +67,7 @@ pub async fn save(
             is_wanted && stored.status_digest == digest(&report) && *ledger == *memory.ledger
         });
         let is_held = |action: &Action| !matches!(action, Action::Patch(target, _) if ledger.get(target.uid.as_str()) != memory.ledger.get(target.uid.as_str()));
-        (stored.map(|stored| stored.version), is_wanted, is_current, actions.iter().all(is_held))
+        (stored.map(|stored| stored.resource_version), is_wanted, is_current, actions.iter().all(is_held))
     };
     if is_current {
         memory.clear(Lane::Report);
@@ -91,8 +93,8 @@ pub async fn save(
     let result = match result {
         // Someone else has written or deleted it. The next pass starts from what is there.
         Err(error)
-            if matches!(error.code(), Some(404 | 409))
-                && context.cluster.reread(Source::Report, name, NAME, version.unwrap_or(0)).await.is_ok() =>
+            if error.is_stale_view()
+                && context.cluster.reread(Resource::Report, name, NAME, version.unwrap_or(0)).await.is_ok() =>
         {
             memory.wake(Duration::from_secs(1));
             return false;
@@ -113,27 +115,24 @@ async fn write(
     version: Option<u64>,
 ) -> Result<(), ApiError> {
     let body = json!({
-        "apiVersion": Source::Report.api_version(),
-        "kind": Source::Report.kind(),
+        "apiVersion": Resource::Report.api_version(),
+        "kind": Resource::Report.kind(),
         "metadata": {"name": NAME, "resourceVersion": version.map(|version| version.to_string())},
         "status": report,
         "ledger": {"version": ledger::VERSION, "entries": memory.ledger},
     });
     let (method, path) = match version {
-        Some(_) => (Method::PUT, path_of(Source::Report, name, NAME)),
-        None => (Method::POST, collection_of(Source::Report, Some(name))),
+        Some(_) => (Method::PUT, path_of(Resource::Report, name, NAME)),
+        None => (Method::POST, collection_of(Resource::Report, Some(name))),
     };
     let reply = context.writer.send(method, &path, JSON, &body).await?;
     drop(body);
-    if let Record::Report(stored) = context.cluster.file_reply(Source::Report, &reply)?.record {
-        memory.report_version = stored.version;
+    if let Record::Report(stored) = context.cluster.file_reply(Resource::Report, &reply)?.record {
+        memory.report_version = stored.resource_version;
         match stored.ledger {
             Ok(ledger) if ledger == memory.ledger => memory.ledger = ledger,
             _ => {
-                return Err(ApiError::Status {
-                    code: 200,
-                    message: "the ledger was not stored as sent; install this release's CRDs".into(),
-                });
+                return Err(ApiError::not_kept("the ledger was not stored as sent; install this release's CRDs"));
             }
         }
     }
@@ -143,8 +142,8 @@ async fn write(
 async fn delete(context: &Context, name: &str, version: Option<u64>) -> Result<(), ApiError> {
     let version = version.unwrap_or(0);
     let guard = json!({"preconditions": {"resourceVersion": version.to_string()}});
-    context.writer.send(Method::DELETE, &path_of(Source::Report, name, NAME), JSON, &guard).await?;
-    context.cluster.forget(Source::Report, name, NAME, version);
+    context.writer.send(Method::DELETE, &path_of(Resource::Report, name, NAME), JSON, &guard).await?;
+    context.cluster.forget(Resource::Report, name, NAME, version);
     Ok(())
 }
 

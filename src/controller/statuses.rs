@@ -13,10 +13,10 @@ use super::memory::{Lane, Memory};
 use super::writer::MERGE_PATCH;
 use crate::api::report::{Level, NamespaceReport};
 use crate::api::status::{ClusterPolicyStatus, PolicyStatus};
-use crate::cluster::client::path_of;
 use crate::cluster::now;
-use crate::inventory::resources::Policy;
-use crate::inventory::source::Source;
+use crate::cluster::paths::path_of;
+use crate::inventory::custom_resources::Policy;
+use crate::inventory::resource::Resource;
 use crate::plan::conditions::progress;
 use crate::plan::governance::reaches;
 use crate::plan::{Summary, Tally};
@@ -133,15 +133,15 @@ async fn send(context: &Context, namespace: &str, memory: &mut Memory, mut statu
         return;
     }
     for (policy, status) in statuses {
-        let source = if policy.namespaces.is_some() { Source::ClusterPolicy } else { Source::Policy };
-        let path = format!("{}/status", path_of(source, namespace, &policy.name));
-        let patch = json!({"metadata": {"resourceVersion": policy.version.to_string()}, "status": status});
+        let resource = if policy.namespaces.is_some() { Resource::ClusterPolicy } else { Resource::Policy };
+        let path = format!("{}/status", path_of(resource, namespace, &policy.name));
+        let patch = json!({"metadata": {"resourceVersion": policy.resource_version.to_string()}, "status": status});
         let result = match context.writer.send(Method::PATCH, &path, MERGE_PATCH, &patch).await {
-            Err(error) if matches!(error.code(), Some(404 | 409)) => {
+            Err(error) if error.is_stale_view() => {
                 memory.wake(Duration::from_secs(1));
-                context.cluster.reread(source, namespace, &policy.name, policy.version).await
+                context.cluster.reread(resource, namespace, &policy.name, policy.resource_version).await
             }
-            reply => reply.and_then(|json| context.cluster.file_reply(source, &json)).map(drop),
+            reply => reply.and_then(|json| context.cluster.file_reply(resource, &json)).map(drop),
         };
         memory.note(Lane::Status, namespace, "write a policy's status", result);
     }

@@ -9,10 +9,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::api::NAME;
-use crate::cluster::client::{ApiError, Client};
+use crate::api::error::ApiError;
+use crate::cluster::client::Client;
 
-pub const MERGE_PATCH: &str = "application/merge-patch+json";
-pub const JSON_PATCH: &str = "application/json-patch+json";
+pub use crate::cluster::client::{JSON_PATCH, MERGE_PATCH};
 
 /// Until when this replica may write. It is read before each write, so a process that was frozen
 /// past its Lease stops before it has noticed anything else.
@@ -47,7 +47,7 @@ impl Writer {
             .as_ref()
             .map_or(self.client.timeout, |fence| fence.lock().saturating_duration_since(Instant::now()));
         if left.is_zero() {
-            return Err(ApiError::NoAnswer("this replica is no longer the leader".into()));
+            return Err(ApiError::no_answer("this replica is no longer the leader"));
         }
         // The server is told the same limit, so that it drops what we have given up on.
         let left = left.min(self.client.timeout);

@@ -1,19 +1,20 @@
 //! Compact records of what a cluster or a set of manifests holds, by namespace. Pure.
 
 pub mod config_map;
+pub mod custom_resources;
 pub mod object;
 pub mod pod;
-pub mod resources;
+pub mod resource;
 pub mod rollout;
-pub mod source;
+pub mod template_hash;
 pub mod workload;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use self::config_map::ConfigMap;
-use self::resources::{Policy, Report};
-use self::source::Source;
+use self::custom_resources::{Policy, Report};
+use self::resource::Resource;
 use self::workload::Workload;
 use crate::api::NAME;
 use crate::api::finding::Finding;
@@ -22,7 +23,7 @@ use crate::api::policy::Kind;
 use crate::api::report::{Level, Limits};
 use crate::links::Str;
 use crate::links::services::{API_SERVER, Links};
-use crate::links::variables::Linked;
+use crate::links::variables::LinkedService;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Labels(Box<[(Str, Str)]>);
@@ -49,7 +50,7 @@ pub struct Item {
 #[derive(Clone, Debug)]
 pub enum Record {
     Namespace(NamespaceMeta),
-    Service(Option<Linked>, Box<[Finding]>),
+    Service(Option<LinkedService>, Box<[Finding]>),
     Workload(Box<Workload>),
     ConfigMap(ConfigMap),
     Policy(Arc<Policy>),
@@ -57,7 +58,7 @@ pub enum Record {
     /// The workload that an Argo Rollout or a Flagger Canary points at.
     Canary(Option<(Kind, Str)>),
     /// An object that matters only for its field checks.
-    Notes(Box<[Finding]>),
+    FieldFindings(Box<[Finding]>),
     /// It exists, and what is on file is no older.
     Unchanged,
 }
@@ -78,9 +79,9 @@ pub struct Namespace {
     pub workloads: BTreeMap<(Kind, Str), Box<Workload>>,
     pub config_maps: BTreeMap<Str, ConfigMap>,
     pub policies: BTreeMap<Str, Arc<Policy>>,
-    pub canaries: BTreeMap<(Source, Str), (Kind, Str)>,
+    pub canaries: BTreeMap<(Resource, Str), (Kind, Str)>,
     /// Field checks of objects other than workloads.
-    pub notes: BTreeMap<(Source, Str), Box<[Finding]>>,
+    pub field_findings: BTreeMap<(Resource, Str), Box<[Finding]>>,
     pub report: Option<Box<Report>>,
 }
 
@@ -104,20 +105,20 @@ impl Namespace {
         if key == "kubernetes.io/metadata.name" { Some(name) } else { self.meta.as_ref()?.labels.get(key) }
     }
 
-    fn names(&self, source: Source, own_name: &Str) -> Vec<Str> {
-        let of_source = |(of, name): &(Source, Str)| (*of == source).then(|| name.clone());
-        match source {
-            Source::Namespace => self.meta.iter().map(|_| own_name.clone()).collect(),
-            Source::Service => {
+    fn names(&self, resource: Resource, own_name: &Str) -> Vec<Str> {
+        let of_source = |(of, name): &(Resource, Str)| (*of == resource).then(|| name.clone());
+        match resource {
+            Resource::Namespace => self.meta.iter().map(|_| own_name.clone()).collect(),
+            Resource::Service => {
                 self.links.iter().map(|(name, _)| name.into()).chain(self.unlinked.iter().cloned()).collect()
             }
-            Source::Workload(kind) => {
+            Resource::Workload(kind) => {
                 self.workloads.keys().filter(|(of, _)| *of == kind).map(|(_, name)| name.clone()).collect()
             }
-            Source::ConfigMap => self.config_maps.keys().cloned().collect(),
-            Source::Policy => self.policies.keys().cloned().collect(),
-            Source::Report => self.report.iter().map(|_| NAME.into()).collect(),
-            _ => self.canaries.keys().chain(self.notes.keys()).filter_map(of_source).collect(),
+            Resource::ConfigMap => self.config_maps.keys().cloned().collect(),
+            Resource::Policy => self.policies.keys().cloned().collect(),
+            Resource::Report => self.report.iter().map(|_| NAME.into()).collect(),
+            _ => self.canaries.keys().chain(self.field_findings.keys()).filter_map(of_source).collect(),
         }
     }
 
@@ -126,12 +127,12 @@ impl Namespace {
         let no_others = self.workloads.is_empty()
             && self.config_maps.is_empty()
             && self.canaries.is_empty()
-            && self.notes.is_empty();
+            && self.field_findings.is_empty();
         self.meta.is_none() && self.report.is_none() && self.policies.is_empty() && no_services && no_others
     }
 
-    fn note(&mut self, source: Source, name: Str, notes: Box<[Finding]>) -> bool {
-        put(&mut self.notes, (source, name), Some(notes).filter(|notes| !notes.is_empty()))
+    fn note(&mut self, resource: Resource, name: Str, notes: Box<[Finding]>) -> bool {
+        put(&mut self.field_findings, (resource, name), Some(notes).filter(|notes| !notes.is_empty()))
     }
 }
 
@@ -149,23 +150,24 @@ pub struct Inventory {
     pub namespaces: BTreeMap<Str, Namespace>,
     pub cluster_policies: BTreeMap<Str, Arc<Policy>>,
     pub kubernetes_minor: Option<u32>,
-    api_server: Option<Linked>,
+    api_server: Option<LinkedService>,
 }
 
 impl Inventory {
     /// `default/kubernetes`, which is kept apart because its variables never go away.
-    pub fn api_server(&self) -> Linked {
-        self.api_server.clone().unwrap_or_else(Linked::usual_api_server)
+    pub fn api_server(&self) -> LinkedService {
+        self.api_server.clone().unwrap_or_else(LinkedService::usual_api_server)
     }
 
     /// Drops a large record if it is already on file, so that a relist doesn't hold them all twice.
     pub fn without_known(&self, item: Item) -> Item {
         let is_known = self.namespaces.get(&item.namespace).is_some_and(|namespace| match &item.record {
             Record::Workload(new) => {
-                namespace.workload(new.kind, &item.name).is_some_and(|old| old.version >= new.version)
+                namespace.workload(new.kind, &item.name).is_some_and(|old| old.resource_version >= new.resource_version)
             }
             Record::Report(new) => {
-                item.name == NAME && namespace.report.as_ref().is_some_and(|old| old.version >= new.version)
+                item.name == NAME
+                    && namespace.report.as_ref().is_some_and(|old| old.resource_version >= new.resource_version)
             }
             Record::ConfigMap(new) => namespace.config_maps.get(&item.name) == Some(new),
             _ => false,
@@ -175,10 +177,10 @@ impl Inventory {
 
     /// Files an item. Our own writes are filed from their replies, ahead of the watch, so a view
     /// older than the one on file is dropped.
-    pub fn apply(&mut self, source: Source, item: Item, now: i64) -> Option<Touched> {
+    pub fn apply(&mut self, resource: Resource, item: Item, now: i64) -> Option<Touched> {
         let Item { namespace: key, name, record } = item;
         match &record {
-            Record::Policy(policy) if source == Source::ClusterPolicy => {
+            Record::Policy(policy) if resource == Resource::ClusterPolicy => {
                 let last = self.cluster_policies.get(&name);
                 let same_spec =
                     last.is_some_and(|last| (&last.uid, last.generation) == (&policy.uid, policy.generation));
@@ -201,59 +203,61 @@ impl Inventory {
                 } else {
                     namespace.unlinked.remove(&name)
                 };
-                namespace.links.set(&name, linked) | unlinked | namespace.note(source, name, notes)
+                namespace.links.set(&name, linked) | unlinked | namespace.note(resource, name, notes)
             }
             Record::Workload(mut workload) => {
                 let key = (workload.kind, name);
                 let last = namespace.workloads.get(&key);
-                if last.is_some_and(|last| last.version > workload.version) {
+                if last.is_some_and(|last| last.resource_version > workload.resource_version) {
                     return None;
                 }
                 let last = last.filter(|last| last.uid == workload.uid);
                 let spec_changed = last.is_none_or(|last| last.generation != workload.generation);
-                workload.status.follow(last.map(|last| &last.status), spec_changed, now);
+                workload.status.carry_clocks_from(last.map(|last| &last.status), spec_changed, now);
                 put(&mut namespace.workloads, key, Some(workload))
             }
             Record::ConfigMap(map) => put(&mut namespace.config_maps, name, Some(map)),
             Record::Policy(policy) => put_policy(&mut namespace.policies, name, policy),
             Record::Report(report) => {
-                let is_news =
-                    name == NAME && namespace.report.as_ref().is_none_or(|last| last.version < report.version);
+                let is_news = name == NAME
+                    && namespace.report.as_ref().is_none_or(|last| last.resource_version < report.resource_version);
                 if is_news {
                     namespace.report = Some(report);
                 }
                 is_news
             }
-            Record::Canary(target) => put(&mut namespace.canaries, (source, name), target),
-            Record::Notes(notes) => namespace.note(source, name, notes),
+            Record::Canary(target) => put(&mut namespace.canaries, (resource, name), target),
+            Record::FieldFindings(notes) => namespace.note(resource, name, notes),
             Record::Unchanged => false,
         };
         changed.then_some(Touched::Namespace(key))
     }
 
     /// Drops an object that was gone at `version`, unless a later one of that name is on file.
-    pub fn remove(&mut self, source: Source, key: &str, name: &str, version: u64) -> Option<Touched> {
-        if source == Source::ClusterPolicy {
+    pub fn remove(&mut self, resource: Resource, key: &str, name: &str, version: u64) -> Option<Touched> {
+        if resource == Resource::ClusterPolicy {
             return self.cluster_policies.remove(name).map(|_| Touched::Everything);
         }
         let namespace = self.namespaces.get_mut(key)?;
-        match source {
-            Source::Namespace => namespace.meta = None,
-            Source::Service => {
+        match resource {
+            Resource::Namespace => namespace.meta = None,
+            Resource::Service => {
                 namespace.links.set(name, None);
                 namespace.unlinked.remove(name);
             }
-            Source::Workload(kind)
-                if namespace.workload(kind, name).is_some_and(|workload| workload.version <= version) =>
+            Resource::Workload(kind)
+                if namespace.workload(kind, name).is_some_and(|workload| workload.resource_version <= version) =>
             {
                 namespace.workloads.remove(&(kind, name.into()));
             }
-            Source::ConfigMap => drop(namespace.config_maps.remove(name)),
-            Source::Policy => drop(namespace.policies.remove(name)),
-            Source::Report => drop(namespace.report.take_if(|report| name == NAME && report.version <= version)),
-            _ => drop(namespace.canaries.remove(&(source, name.into()))),
+            Resource::ConfigMap => drop(namespace.config_maps.remove(name)),
+            Resource::Policy => drop(namespace.policies.remove(name)),
+            Resource::Report => {
+                drop(namespace.report.take_if(|report| name == NAME && report.resource_version <= version))
+            }
+            _ => drop(namespace.canaries.remove(&(resource, name.into()))),
         }
-        namespace.notes.remove(&(source, name.into()));
+        namespace.field_findings.remove(&(resource, name.into()));
         if namespace.is_empty() {
             self.namespaces.remove(key);
         }
@@ -261,24 +265,24 @@ impl Inventory {
     }
 
     /// Swaps in a whole list, taken at `version`: what it lacks was deleted while we weren't looking.
-    pub fn replace(&mut self, source: Source, items: Vec<Item>, version: u64, now: i64) -> BTreeSet<Touched> {
+    pub fn replace(&mut self, resource: Resource, items: Vec<Item>, version: u64, now: i64) -> BTreeSet<Touched> {
         let listed: HashSet<(&str, &str)> =
             items.iter().map(|item| (item.namespace.as_str(), item.name.as_str())).collect();
         let namespaced = self
             .namespaces
             .iter()
-            .flat_map(|(key, namespace)| namespace.names(source, key).into_iter().map(|name| (key.clone(), name)));
+            .flat_map(|(key, namespace)| namespace.names(resource, key).into_iter().map(|name| (key.clone(), name)));
         let cluster = self
             .cluster_policies
             .keys()
-            .filter(|_| source == Source::ClusterPolicy)
+            .filter(|_| resource == Resource::ClusterPolicy)
             .map(|name| (Str::default(), name.clone()));
         let gone: Vec<_> =
             namespaced.chain(cluster).filter(|(key, name)| !listed.contains(&(key.as_str(), name.as_str()))).collect();
         drop(listed);
         let mut touched: BTreeSet<_> =
-            gone.iter().filter_map(|(key, name)| self.remove(source, key, name, version)).collect();
-        touched.extend(items.into_iter().filter_map(|item| self.apply(source, item, now)));
+            gone.iter().filter_map(|(key, name)| self.remove(resource, key, name, version)).collect();
+        touched.extend(items.into_iter().filter_map(|item| self.apply(resource, item, now)));
         touched
     }
 }
@@ -295,5 +299,6 @@ fn put<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>)
 }
 
 fn put_policy(policies: &mut BTreeMap<Str, Arc<Policy>>, name: Str, policy: Arc<Policy>) -> bool {
-    policies.get(&name).is_none_or(|last| last.version <= policy.version) && put(policies, name, Some(policy))
+    policies.get(&name).is_none_or(|last| last.resource_version <= policy.resource_version)
+        && put(policies, name, Some(policy))
 }

@@ -43,8 +43,13 @@ impl Meta {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
+    /// Whether the API server holds the object. A manifest, or an object that is being created, has no uid.
+    pub fn is_stored(&self) -> bool {
+        !self.uid.is_empty()
+    }
+
     /// The API server's counter, which orders two views of one object. Zero in a manifest.
-    pub fn version(&self) -> u64 {
+    pub fn resource_version(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 
@@ -80,7 +85,7 @@ pub struct Owner {
 pub struct Manager {
     pub manager: Str,
     pub operation: Str,
-    /// Left as text: it is most of an object, and we ask it one question.
+    /// This stays unparsed, because it is most of an object and we only search it for one field.
     fields_v1: Option<Box<RawValue>>,
 }
 
@@ -159,20 +164,4 @@ pub struct WorkloadStatus {
 #[serde(default)]
 pub struct StatusCondition {
     pub reason: Option<Str>,
-}
-
-/// Identifies a template, apart from our field, a revision's hash label and `kubectl rollout restart`.
-pub fn fingerprint(template: &PodTemplateSpec) -> u64 {
-    type Pairs<'a> = Vec<(&'a String, &'a String)>;
-    fn without<'a>(map: Option<&'a BTreeMap<String, String>>, key: &str) -> Pairs<'a> {
-        map.into_iter().flatten().filter(|(name, _)| *name != key).collect()
-    }
-    let meta = template.metadata.as_ref();
-    let labels = without(meta.and_then(|meta| meta.labels.as_ref()), "pod-template-hash");
-    let annotations = without(meta.and_then(|meta| meta.annotations.as_ref()), "kubectl.kubernetes.io/restartedAt");
-    let mut spec = template.spec.as_ref().map(std::borrow::Cow::Borrowed);
-    if let Some(spec) = spec.as_mut().filter(|spec| spec.enable_service_links.is_some()) {
-        spec.to_mut().enable_service_links = None;
-    }
-    crate::api::digest(&(labels, annotations, spec))
 }

@@ -7,9 +7,9 @@ use crate::api::policy::Kind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RolloutStatus {
-    pub wanted: i32,
+    pub desired: i32,
     /// How many pods a change of template replaces: none under `OnDelete`, or below a partition.
-    pub restarts: i32,
+    pub pods_to_replace: i32,
     /// The lowest ordinal of a StatefulSet that a rollout reaches.
     pub first_ordinal: i64,
     pub on_delete: bool,
@@ -17,80 +17,81 @@ pub struct RolloutStatus {
     pub updated: i32,
     pub available: i32,
     /// The workload's controller has seen the latest spec.
-    pub observed: bool,
+    pub is_observed: bool,
     pub past_deadline: bool,
     /// Why a rollout would leave no pod serving.
     pub downtime: Option<&'static str>,
     /// When a CronJob's latest run was scheduled, if that run succeeded.
     pub last_good_run: Option<i64>,
-    /// Since when we have seen pods wanted and none available.
+    /// Since when we have seen it with no pod available, though it should have some.
     pub down_since: Option<i64>,
     /// When we last saw the spec change or the rollout advance.
-    pub moved_at: i64,
+    pub last_progress_at: i64,
 }
 
 impl RolloutStatus {
     pub fn new(kind: Kind, object: &WorkloadObject) -> Self {
         let (spec, status) = (&object.spec, &object.status);
         let rolling = &spec.strategy.rolling_update;
-        let wanted = match kind {
+        let desired = match kind {
             Kind::Deployment | Kind::StatefulSet => spec.replicas.unwrap_or(1).max(0),
             // A manifest doesn't say how many nodes there are: assume several.
             Kind::DaemonSet => status.desired_number_scheduled.unwrap_or(2).max(0),
             Kind::CronJob | Kind::Job | Kind::Pod => 0,
         };
         let on_delete = spec.strategy.r#type == "OnDelete";
-        let partition = rolling.partition.clamp(0, wanted);
-        let restarts = if on_delete { 0 } else { wanted - partition };
+        let partition = rolling.partition.clamp(0, desired);
+        let pods_to_replace = if on_delete { 0 } else { desired - partition };
         let (default, round_up) = match kind {
             Kind::Deployment => (IntOrString::String("25%".into()), false),
             _ => (IntOrString::Int(1), true),
         };
-        let unavailable = scaled(rolling.max_unavailable.as_ref().unwrap_or(&default), wanted, round_up);
-        let no_surge = rolling.max_surge.as_ref().is_some_and(|surge| scaled(surge, wanted, true) == 0);
+        let unavailable = scaled(rolling.max_unavailable.as_ref().unwrap_or(&default), desired, round_up);
+        let no_surge = rolling.max_surge.as_ref().is_some_and(|surge| scaled(surge, desired, true) == 0);
         // A Deployment whose two limits both round to zero may take one pod down.
         let unavailable = unavailable.max(i64::from(kind == Kind::Deployment && no_surge));
         let downtime = match kind {
-            _ if restarts == 0 || partition > 0 => None,
+            _ if pods_to_replace == 0 || partition > 0 => None,
             _ if spec.strategy.r#type == "Recreate" => Some("its strategy is Recreate"),
-            Kind::StatefulSet if wanted == 1 => Some("it is a StatefulSet with one replica"),
-            _ if unavailable >= i64::from(wanted) => Some("its maxUnavailable covers every pod"),
+            Kind::StatefulSet if desired == 1 => Some("it is a StatefulSet with one replica"),
+            _ if unavailable >= i64::from(desired) => Some("its maxUnavailable covers every pod"),
             _ => None,
         };
         let runs = status.last_schedule_time.as_ref().zip(status.last_successful_time.as_ref());
         Self {
-            wanted,
-            restarts,
+            desired,
+            pods_to_replace,
             first_ordinal: i64::from(spec.ordinals.start.unwrap_or(0)) + i64::from(partition),
             on_delete,
             total: status.replicas,
             updated: status.updated_replicas,
             available: status.available_replicas,
-            observed: kind == Kind::CronJob || status.observed_generation >= object.metadata.generation,
+            is_observed: kind == Kind::CronJob || status.observed_generation >= object.metadata.generation,
             past_deadline: status.conditions.iter().any(|c| c.reason.as_deref() == Some("ProgressDeadlineExceeded")),
             downtime,
             last_good_run: runs
                 .filter(|(started, ended)| ended.0 >= started.0)
                 .map(|(started, _)| started.0.as_second()),
             down_since: None,
-            moved_at: 0,
+            last_progress_at: 0,
         }
     }
 
     /// Starts the clocks, or carries them over from the last view of the same workload.
-    pub fn follow(&mut self, last: Option<&Self>, spec_changed: bool, now: i64) {
-        let is_down = self.wanted > 0 && self.available == 0;
+    pub fn carry_clocks_from(&mut self, last: Option<&Self>, spec_changed: bool, now: i64) {
+        let is_down = self.desired > 0 && self.available == 0;
         self.down_since = is_down.then(|| last.and_then(|last| last.down_since).unwrap_or(now));
         // Pods that flap between ready and not are no progress, so `available` is left out.
         let same =
             |last: &&Self| !spec_changed && last.updated == self.updated && last.is_rolling() == self.is_rolling();
-        self.moved_at = last.filter(same).map_or(now, |last| last.moved_at);
+        self.last_progress_at = last.filter(same).map_or(now, |last| last.last_progress_at);
     }
 
     pub fn is_rolling(&self) -> bool {
-        let old_pods_remain = self.restarts == self.wanted && self.total > self.updated;
-        !self.observed
-            || (self.restarts > 0 && (self.updated < self.restarts || old_pods_remain || self.available < self.wanted))
+        let old_pods_remain = self.pods_to_replace == self.desired && self.total > self.updated;
+        !self.is_observed
+            || (self.pods_to_replace > 0
+                && (self.updated < self.pods_to_replace || old_pods_remain || self.available < self.desired))
     }
 }
 
@@ -113,7 +114,7 @@ mod tests {
     #[test]
     fn downtime_is_a_rollout_that_leaves_no_pod_serving() {
         let rolling = |update| json!({"rollingUpdate": update});
-        for (kind, replicas, strategy, downtime, restarts) in [
+        for (kind, replicas, strategy, downtime, pods_to_replace) in [
             (Kind::Deployment, 1, json!({}), false, 1),
             (Kind::Deployment, 3, json!({"type": "Recreate"}), true, 3),
             (Kind::Deployment, 0, json!({"type": "Recreate"}), false, 0),
@@ -130,8 +131,8 @@ mod tests {
             let object = json!({"spec": {"replicas": replicas, "strategy": strategy}, "status": {"desiredNumberScheduled": replicas}});
             let status = RolloutStatus::new(kind, &serde_json::from_value(object).unwrap());
             assert_eq!(
-                (status.downtime.is_some(), status.restarts),
-                (downtime, restarts),
+                (status.downtime.is_some(), status.pods_to_replace),
+                (downtime, pods_to_replace),
                 "{kind} {replicas} {strategy}"
             );
         }

@@ -3,37 +3,37 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::Labels;
-use super::object::{Meta, WorkloadObject, fingerprint};
+use super::object::{Meta, WorkloadObject};
 use super::pod::Pod;
 use super::rollout::RolloutStatus;
+use super::template_hash::template_hash;
 use crate::api::finding::Finding;
 use crate::api::policy::Kind;
 use crate::api::{self, NAME};
 use crate::links::Str;
 
-/// The value of `enableServiceLinks`, and whose it is.
+/// The value of `enableServiceLinks` in a template, and who set it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Setting {
+pub enum LinksField {
     Unset,
-    On,
-    /// `false`, set by us and adopted by nobody. The only one that we ever remove.
-    Ours,
-    /// `false`, with our annotation, but written by someone else and in no manifest:
-    /// what `kubectl rollout undo` to a revision of ours leaves.
-    Revived,
-    /// `false`, and the owner's.
-    Theirs,
+    True,
+    /// We set it, and nobody has adopted it. This is the only `false` that we ever remove.
+    OurFalse,
+    /// The workload has our annotation, but someone else wrote the field, and not from a manifest.
+    /// `kubectl rollout undo` to a revision of ours leaves it so.
+    RevivedFalse,
+    OwnersFalse,
 }
 
-impl Setting {
+impl LinksField {
     pub fn is_off(self) -> bool {
-        !matches!(self, Self::Unset | Self::On)
+        !matches!(self, Self::Unset | Self::True)
     }
 }
 
-/// Our entry in `managedFields`, for as long as it makes the owner's server-side apply conflict.
+/// Our entry in `managedFields`. While it is there, the owner's server-side apply of the field conflicts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Claim {
+pub struct FieldOwnership {
     pub index: usize,
     pub is_only_entry: bool,
 }
@@ -43,85 +43,108 @@ pub struct Workload {
     pub kind: Kind,
     pub name: Str,
     pub uid: Str,
-    pub version: u64,
+    pub resource_version: u64,
     pub generation: i64,
+    /// False for a manifest, which has no uid, resourceVersion or status.
+    pub is_stored: bool,
     pub labels: Labels,
     /// The pods' selector, as a query.
     pub selector: Str,
-    pub template: u64,
-    pub setting: Setting,
-    /// The value of our annotation.
-    pub mark: Option<Str>,
-    pub claim: Option<Claim>,
+    pub template_hash: u64,
+    pub links_field: LinksField,
+    pub changed_annotation: Option<Str>,
+    pub retry_annotation: Option<Str>,
+    pub ownership: Option<FieldOwnership>,
     pub ignored: bool,
     pub paused: bool,
     pub deleting: bool,
-    pub retry: Option<Str>,
     /// The controlling owner, as `Kind/name`.
     pub owner: Option<Str>,
-    /// Where an explicit `true` comes from.
-    pub author: Option<Box<str>>,
+    /// The tool or release that an explicit `true` comes from.
+    pub true_set_by: Option<Box<str>>,
     pub status: RolloutStatus,
     pub pod: Pod,
-    /// Field checks, made on arrival since the fields are not kept.
-    pub notes: Box<[Finding]>,
+    /// The field checks are made on arrival, because the fields themselves are not kept.
+    pub field_findings: Box<[Finding]>,
 }
 
 impl Workload {
-    pub fn new(kind: Kind, object: &WorkloadObject, notes: Vec<Finding>) -> Self {
+    pub fn new(kind: Kind, object: &WorkloadObject, field_findings: Vec<Finding>) -> Self {
         let meta = &object.metadata;
         let template = &object.spec.innermost().template;
-        let field = template.spec.as_ref().and_then(|spec| spec.enable_service_links);
-        let on_template = template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref()?.get(api::IGNORE));
-        let ours = meta.managed_fields.iter().position(|entry| entry.manager == NAME && entry.owns_links());
+        let value = template.spec.as_ref().and_then(|spec| spec.enable_service_links);
+        let ignore_on_template =
+            template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref()?.get(api::IGNORE));
+        let our_entry = meta.managed_fields.iter().position(|entry| entry.manager == NAME && entry.owns_links());
         Self {
             kind,
             name: meta.any_name().clone(),
             uid: meta.uid.clone(),
-            version: meta.version(),
+            resource_version: meta.resource_version(),
             generation: meta.generation,
+            is_stored: meta.is_stored(),
             labels: Labels::new(&meta.labels),
             selector: query(&object.spec.selector),
-            template: fingerprint(template),
-            setting: setting(kind, field, meta),
-            mark: meta.annotation(api::CHANGED).map(Into::into),
-            claim: ours.map(|index| Claim { index, is_only_entry: meta.managed_fields.len() == 1 }),
-            ignored: [meta.annotation(api::IGNORE), on_template.map(String::as_str)].contains(&Some("true")),
+            template_hash: template_hash(template),
+            links_field: links_field(kind, value, meta),
+            changed_annotation: meta.annotation(api::CHANGED).map(Into::into),
+            retry_annotation: meta.annotation(api::RETRY).map(Into::into),
+            ownership: our_entry.map(|index| FieldOwnership { index, is_only_entry: meta.managed_fields.len() == 1 }),
+            ignored: [meta.annotation(api::IGNORE), ignore_on_template.map(String::as_str)].contains(&Some("true")),
             paused: object.spec.paused,
             deleting: meta.deletion_timestamp.is_some(),
-            retry: meta.annotation(api::RETRY).map(Into::into),
             owner: meta.controller().map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
-            author: (field == Some(true)).then(|| author(meta)).flatten().map(Into::into),
+            true_set_by: if value == Some(true) { true_set_by(meta).map(Into::into) } else { None },
             status: RolloutStatus::new(kind, object),
             pod: Pod::new(template),
-            notes: notes.into(),
+            field_findings: field_findings.into(),
         }
+    }
+
+    /// A manifest has no status, and is taken to be serving.
+    pub fn is_serving(&self) -> bool {
+        !self.is_stored || self.status.available > 0
+    }
+
+    /// Whether it should have pods, and has none available.
+    pub fn is_down(&self) -> bool {
+        self.is_stored && self.status.down_since.is_some()
+    }
+
+    /// Whether a rollout is under way, whoever started it.
+    pub fn is_rolling(&self) -> bool {
+        self.is_stored && self.status.is_rolling()
     }
 }
 
-fn setting(kind: Kind, field: Option<bool>, meta: &Meta) -> Setting {
-    match field {
-        None => Setting::Unset,
-        // A stored Pod always has the field: its `true` is most likely the default.
-        Some(true) if kind == Kind::Pod && !meta.uid.is_empty() => Setting::Unset,
-        Some(true) => Setting::On,
-        Some(false) if meta.annotation(api::CHANGED).is_none() || is_last_applied(kind, meta) => Setting::Theirs,
+fn links_field(kind: Kind, value: Option<bool>, meta: &Meta) -> LinksField {
+    match value {
+        None => LinksField::Unset,
+        // A stored Pod always has the field, so its `true` is most likely the default.
+        Some(true) if kind == Kind::Pod && meta.is_stored() => LinksField::Unset,
+        Some(true) => LinksField::True,
+        Some(false) if meta.annotation(api::CHANGED).is_none() || is_last_applied(kind, meta) => {
+            LinksField::OwnersFalse
+        }
         Some(false) => {
-            let others = meta.managed_fields.iter().filter(|entry| entry.manager != NAME && entry.owns_links());
-            match others.map(|entry| entry.operation == "Apply").max() {
-                None => Setting::Ours,
-                Some(true) => Setting::Theirs,
-                Some(false) => Setting::Revived,
+            let other_managers =
+                || meta.managed_fields.iter().filter(|entry| entry.manager != NAME && entry.owns_links());
+            if other_managers().any(|entry| entry.operation == "Apply") {
+                LinksField::OwnersFalse
+            } else if other_managers().next().is_some() {
+                LinksField::RevivedFalse
+            } else {
+                LinksField::OurFalse
             }
         }
     }
 }
 
 fn is_last_applied(kind: Kind, meta: &Meta) -> bool {
-    meta.applied_pod(kind.template(), "enableServiceLinks")["enableServiceLinks"].is_boolean()
+    meta.applied_pod(kind.template_path(), "enableServiceLinks")["enableServiceLinks"].is_boolean()
 }
 
-fn author(meta: &Meta) -> Option<String> {
+fn true_set_by(meta: &Meta) -> Option<String> {
     let tracked = meta.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
     if let Some(application) = tracked.or(meta.labels.get("argocd.argoproj.io/instance").map(Str::as_str)) {
         return Some(format!("Argo CD application {application}"));
@@ -150,32 +173,16 @@ mod tests {
         let applied = json!({"spec": {"template": {"spec": {"enableServiceLinks": false}}}}).to_string();
         let mentioned = json!({"metadata": {"labels": {"enableServiceLinks": "x"}}}).to_string();
         for (annotations, managers, expected) in [
-            (json!({}), json!([]), Setting::Theirs),
-            (json!({api::CHANGED: "x"}), json!([]), Setting::Ours),
-            (json!({api::CHANGED: "x"}), json!([owns(NAME, "Update")]), Setting::Ours),
-            (json!({api::CHANGED: "x", LAST_APPLIED: mentioned}), json!([]), Setting::Ours),
-            (json!({api::CHANGED: "x", LAST_APPLIED: applied}), json!([]), Setting::Theirs),
-            (json!({api::CHANGED: "x"}), json!([owns(NAME, "Update"), owns("helm", "Apply")]), Setting::Theirs),
-            (json!({api::CHANGED: "x"}), json!([owns("kubectl", "Update")]), Setting::Revived),
+            (json!({}), json!([]), LinksField::OwnersFalse),
+            (json!({api::CHANGED: "x"}), json!([]), LinksField::OurFalse),
+            (json!({api::CHANGED: "x"}), json!([owns(NAME, "Update")]), LinksField::OurFalse),
+            (json!({api::CHANGED: "x", LAST_APPLIED: mentioned}), json!([]), LinksField::OurFalse),
+            (json!({api::CHANGED: "x", LAST_APPLIED: applied}), json!([]), LinksField::OwnersFalse),
+            (json!({api::CHANGED: "x"}), json!([owns(NAME, "Update"), owns("helm", "Apply")]), LinksField::OwnersFalse),
+            (json!({api::CHANGED: "x"}), json!([owns("kubectl", "Update")]), LinksField::RevivedFalse),
         ] {
             let meta = serde_json::from_value(json!({"annotations": annotations, "managedFields": managers})).unwrap();
-            assert_eq!(setting(Kind::Deployment, Some(false), &meta), expected, "{annotations} {managers}");
+            assert_eq!(links_field(Kind::Deployment, Some(false), &meta), expected, "{annotations} {managers}");
         }
-    }
-
-    /// Ledgers hold fingerprints. If this changes, an upgrade takes every open rollout for an owner's release.
-    #[test]
-    fn the_fingerprint_is_stable_and_blind_to_our_field_and_to_restarts() {
-        let of = |template| fingerprint(&serde_json::from_value(template).unwrap());
-        let containers = json!([{"name": "app", "image": "web:1"}]);
-        let plain = of(json!({"spec": {"containers": containers}}));
-        assert_eq!(plain, 9_839_491_288_602_057_999);
-        let meta =
-            json!({"labels": {"pod-template-hash": "x"}, "annotations": {"kubectl.kubernetes.io/restartedAt": "now"}});
-        assert_eq!(
-            of(json!({"metadata": meta, "spec": {"containers": containers, "enableServiceLinks": false}})),
-            plain
-        );
-        assert_ne!(of(json!({"spec": {"containers": [{"name": "app", "image": "web:2"}]}})), plain);
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::expand::{expand, references};
 use super::services::{API_SERVER, Links};
-use super::variables::{Linked, UNKNOWN_IP};
+use super::variables::{LinkedService, UNKNOWN_IP};
 
 /// Expansion can double a value with every entry. The kernel refuses any string over 128 KiB.
 const LONGEST: usize = 1 << 20;
@@ -19,7 +19,7 @@ pub type ConfigMaps = BTreeMap<String, BTreeMap<String, String>>;
 pub struct Surroundings<'a> {
     pub namespace: &'a str,
     pub links: &'a Links,
-    pub api_server: &'a Linked,
+    pub api_server: &'a LinkedService,
     pub config_maps: &'a ConfigMaps,
 }
 

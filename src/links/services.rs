@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Str;
-use super::variables::{Linked, Variable, splits};
+use super::variables::{LinkedService, Variable, splits};
 
 /// The Service whose variables every container gets, from the namespace `default`.
 pub const API_SERVER: &str = "kubernetes";
@@ -19,7 +19,7 @@ pub struct Figures {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Links {
-    services: BTreeMap<Str, Linked>,
+    services: BTreeMap<Str, LinkedService>,
     /// Names that more than one Service gives. Each counts once, at its longest value.
     shared: BTreeSet<Str>,
     variables: i64,
@@ -28,7 +28,7 @@ pub struct Links {
 
 impl Links {
     /// Adds, replaces or removes a Service. True if that changed anything.
-    pub fn set(&mut self, name: &str, new: Option<Linked>) -> bool {
+    pub fn set(&mut self, name: &str, new: Option<LinkedService>) -> bool {
         if self.services.get(name) == new.as_ref() {
             return false;
         }
@@ -42,7 +42,7 @@ impl Links {
         true
     }
 
-    fn count(&mut self, name: &str, service: &Linked, sign: i64) {
+    fn count(&mut self, name: &str, service: &LinkedService, sign: i64) {
         for variable in service.variables(name) {
             let (rivals, variables, bytes) = self.share(name, &variable);
             self.variables += sign * variables;
@@ -57,12 +57,12 @@ impl Links {
 
     /// How many other Services give this variable, and what it adds to theirs in number and bytes.
     fn share(&self, name: &str, variable: &Variable) -> (usize, i64, i64) {
-        let rivals = self.givers_except(&variable.name, name);
+        let rivals = self.other_services_defining(&variable.name, name);
         let (count, most) = rivals.fold((0, 0), |(count, most), (_, rival)| (count + 1, rival.cost().max(most)));
         (count, i64::from(count == 0), (variable.cost() - most).max(0))
     }
 
-    fn givers_except(&self, variable: &str, except: &str) -> impl Iterator<Item = (&str, Variable)> {
+    fn other_services_defining(&self, variable: &str, except: &str) -> impl Iterator<Item = (&str, Variable)> {
         splits(variable).filter(move |(name, _)| name != except).filter_map(move |(name, suffix)| {
             let (name, service) = self.services.get_key_value(&name)?;
             Some((name.as_str(), Variable { name: variable.into(), value: service.value(suffix)? }))
@@ -70,16 +70,16 @@ impl Links {
     }
 
     /// The Services that give `variable`, each with its value. Of several, the kubelet picks at random.
-    pub fn givers(&self, variable: &str) -> impl Iterator<Item = (&str, Variable)> {
-        self.givers_except(variable, "")
+    pub fn services_defining(&self, variable: &str) -> impl Iterator<Item = (&str, Variable)> {
+        self.other_services_defining(variable, "")
     }
 
     /// What turning links off would remove: names that `api_server` gives stay.
-    pub fn figures(&self, api_server: &Linked) -> Figures {
+    pub fn figures(&self, api_server: &LinkedService) -> Figures {
         let mut figures =
             Figures { services: self.services.len() as i64, variables: self.variables, bytes: self.bytes };
         for kept in api_server.variables(API_SERVER) {
-            if let Some(cost) = self.givers(&kept.name).map(|(_, variable)| variable.cost()).max() {
+            if let Some(cost) = self.services_defining(&kept.name).map(|(_, variable)| variable.cost()).max() {
                 figures.variables -= 1;
                 figures.bytes -= cost;
             }
@@ -88,7 +88,7 @@ impl Links {
     }
 
     /// The figures if `name` were set to `new`.
-    pub fn figures_with(&self, api_server: &Linked, name: &str, new: &Linked) -> Figures {
+    pub fn figures_with(&self, api_server: &LinkedService, name: &str, new: &LinkedService) -> Figures {
         let mut figures = self.figures(api_server);
         for (service, sign) in self.services.get(name).map(|old| (old, -1)).into_iter().chain([(new, 1)]) {
             figures.services += sign;
@@ -101,11 +101,11 @@ impl Links {
         figures
     }
 
-    pub fn get(&self, name: &str) -> Option<&Linked> {
+    pub fn get(&self, name: &str) -> Option<&LinkedService> {
         self.services.get(name)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Linked)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &LinkedService)> {
         self.services.iter().map(|(name, service)| (name.as_str(), service))
     }
 
@@ -142,7 +142,7 @@ mod tests {
         let names = 8 * 20 + 13 + 13 + 18 + 5 + 12 + 18 + 17 + 17;
         let values = 9 + 2 + 2 + 18 + 18 + 3 + 2 + 9;
         assert_eq!(
-            links.figures(&Linked::usual_api_server()),
+            links.figures(&LinkedService::usual_api_server()),
             Figures { services: 1, variables: 8, bytes: names + values + 80 }
         );
     }
@@ -160,7 +160,7 @@ mod tests {
                 json!({"clusterIP": "10.100.0.1", "ports": [{"name": "b-port", "port": 81}, {"name": "81-tcp", "port": 443}]}),
                 json!({"clusterIP": "fd00::1", "ports": [{"name": "b", "port": 81}]}),
             ];
-            let api_server = Linked::usual_api_server();
+            let api_server = LinkedService::usual_api_server();
             let mut links = Links::default();
             for (name, shape) in steps {
                 let new = linked(shapes[shape].clone());

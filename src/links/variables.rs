@@ -31,18 +31,18 @@ struct Port {
 
 /// A Service that gives links.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Linked {
+pub struct LinkedService {
     ip: Str,
     ports: Box<[Port]>,
 }
 
-impl Linked {
+impl LinkedService {
     /// `None` for a headless or ExternalName Service, which gives nothing.
     pub fn new(spec: &ServiceSpec) -> Option<Self> {
         let first_ip = spec.cluster_ips.as_deref().and_then(<[String]>::first);
         let ip = spec.cluster_ip.as_ref().filter(|ip| !ip.is_empty()).or(first_ip).map_or(UNKNOWN_IP, String::as_str);
         let ports = spec.ports.iter().flatten().map(|port| Port {
-            name: port.name.as_deref().map(shout).unwrap_or_default(),
+            name: port.name.as_deref().map(to_env_name).unwrap_or_default(),
             number: port.port,
             protocol: match port.protocol.as_deref() {
                 Some("UDP") => "UDP",
@@ -74,7 +74,7 @@ impl Linked {
 
     /// In the order that the kubelet generates them.
     pub fn variables<'a>(&'a self, service: &str) -> impl Iterator<Item = Variable> + use<'a> {
-        let prefix = shout(service);
+        let prefix = to_env_name(service);
         self.by_suffix().map(move |(suffix, value)| Variable { name: format_compact!("{prefix}{suffix}"), value })
     }
 
@@ -126,7 +126,7 @@ impl Linked {
 }
 
 /// A Service's or port's name as it appears in a variable.
-pub fn shout(name: &str) -> Str {
+pub fn to_env_name(name: &str) -> Str {
     name.chars().map(|c| if c == '-' { '_' } else { c.to_ascii_uppercase() }).collect()
 }
 
@@ -164,8 +164,8 @@ pub mod tests {
 
     use super::*;
 
-    pub fn linked(spec: Value) -> Option<Linked> {
-        Linked::new(&serde_json::from_value(spec).unwrap())
+    pub fn linked(spec: Value) -> Option<LinkedService> {
+        LinkedService::new(&serde_json::from_value(spec).unwrap())
     }
 
     #[test]
@@ -209,7 +209,7 @@ pub mod tests {
         let mut got = Vec::new();
         for service in corpus["services"].as_array().unwrap() {
             // Upstream tests a stored Service with no address; only a manifest has one in real life.
-            let Some(linked) = linked(service.clone()).filter(Linked::has_ip) else { continue };
+            let Some(linked) = linked(service.clone()).filter(LinkedService::has_ip) else { continue };
             let variables = linked.variables(service["name"].as_str().unwrap());
             got.extend(variables.map(|v| json!({"name": v.name, "value": v.value})));
         }

@@ -10,10 +10,10 @@ use crate::api::ledger::Phase;
 use crate::api::policy::{Kind, Mode};
 use crate::api::report::{Level, Reason, State};
 use crate::checks::namespace::thousands;
-use crate::checks::{Scope, possible_dependency};
-use crate::inventory::workload::{Setting, Workload};
+use crate::checks::{Scope, may_depend_on_links};
+use crate::inventory::workload::{LinksField, Workload};
 use crate::inventory::{Inventory, Namespace};
-use crate::links::variables::Linked;
+use crate::links::variables::LinkedService;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Decision {
@@ -33,7 +33,7 @@ pub struct Desk<'a> {
     namespace: &'a Namespace,
     settings: &'a Settings,
     governance: Governance<'a>,
-    api_server: Linked,
+    api_server: LinkedService,
 }
 
 impl<'a> Desk<'a> {
@@ -65,10 +65,11 @@ impl<'a> Desk<'a> {
         if !turns_off || new.ignored || (old.is_some() && !Kind::MUTABLE.contains(&new.kind)) {
             return Decision::Abstain;
         }
-        let is_release = old.is_none_or(|old| old.template != new.template);
+        let is_release = old.is_none_or(|old| old.template_hash != new.template_hash);
         // The newest revision of this template, or for an undo, which names its field, any that agrees with it.
         let is_rollback = |is_undo: bool| {
-            let same = revisions.unwrap_or_default().iter().filter(|revision| revision.template == new.template);
+            let same =
+                revisions.unwrap_or_default().iter().filter(|revision| revision.template_hash == new.template_hash);
             if is_undo {
                 same.clone().any(|revision| !revision.is_off)
             } else {
@@ -77,9 +78,9 @@ impl<'a> Desk<'a> {
         };
         let needs_revisions = is_release && old.is_some() && revisions.is_none() && new.kind.has_revisions();
 
-        if old.is_some_and(|old| old.setting == Setting::Ours) {
-            let is_replace = new.setting == Setting::Unset && new.uid.is_empty();
-            if new.setting != Setting::Ours && !is_replace {
+        if old.is_some_and(|old| old.links_field == LinksField::OurFalse) {
+            let is_replace = new.links_field == LinksField::Unset && new.uid.is_empty();
+            if new.links_field != LinksField::OurFalse && !is_replace {
                 return Decision::Abstain;
             }
             let keep = if is_replace { Decision::TurnOff } else { Decision::Abstain };
@@ -99,9 +100,14 @@ impl<'a> Desk<'a> {
         // An owner who drops a field of their own, or ours, has said what they want. The stored ledger
         // may not show the hold yet, only the change that is gone.
         let was_unset = old.is_none_or(|old| {
-            old.setting == Setting::Unset && case.phase().map_or(old.mark.is_none(), |phase| phase == Phase::Idle)
+            old.links_field == LinksField::Unset
+                && case.phase().map_or(old.changed_annotation.is_none(), |phase| phase == Phase::Idle)
         });
-        if !is_release || !is_wanted || !was_unset || new.setting != Setting::Unset || possible_dependency(&scope, new)
+        if !is_release
+            || !is_wanted
+            || !was_unset
+            || new.links_field != LinksField::Unset
+            || may_depend_on_links(&scope, new)
         {
             return Decision::Abstain;
         }
@@ -120,7 +126,7 @@ impl<'a> Desk<'a> {
             // The template is where these are set, unless a controller keeps us from it.
             let parent = self.namespace.workload(kind, name).map(|parent| Case::one(parent, &scope, &self.governance));
             if !parent.is_some_and(|parent| {
-                parent.owner.is_some() && parent.workload.setting == Setting::Unset && !parent.workload.ignored
+                parent.owner.is_some() && parent.workload.links_field == LinksField::Unset && !parent.workload.ignored
             }) {
                 return Decision::Abstain;
             }
@@ -133,7 +139,7 @@ impl<'a> Desk<'a> {
         let scope = Scope::new(self.namespace, &self.api_server);
         let mut findings = Case::one(workload, &scope, &self.governance).findings(&self.governance, self.settings);
         findings.retain(|finding| {
-            !crate::checks::api_server_says(finding)
+            !crate::checks::api_server_warns_of(finding)
                 && (finding.severity > Severity::Note || finding.rule == Rule::LinkDependency)
         });
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
@@ -141,11 +147,11 @@ impl<'a> Desk<'a> {
     }
 
     /// What a Service would do to its namespace, as warnings.
-    pub fn service_warnings(&self, name: &str, new: &Linked) -> Vec<String> {
+    pub fn service_warnings(&self, name: &str, new: &LinkedService) -> Vec<String> {
         let mut warnings = Vec::new();
         let is_on = |rule| is_enabled(rule, self.governance.first(), self.settings);
         if self.namespace.links.get(name).is_none() && is_on(Rule::LinkCollision) {
-            let at_risk = crate::checks::at_risk(self.namespace, &self.api_server, name, new);
+            let at_risk = crate::checks::workloads_at_risk(self.namespace, &self.api_server, name, new);
             if !at_risk.is_empty() {
                 let more = if at_risk.len() > 3 { " and more" } else { "" };
                 let names: Vec<_> = at_risk
@@ -153,7 +159,7 @@ impl<'a> Desk<'a> {
                     .take(3)
                     .map(|workload| format!("{}/{}", workload.kind.lowercase(), workload.name))
                     .collect();
-                let variable = crate::links::variables::shout(name);
+                let variable = crate::links::variables::to_env_name(name);
                 warnings.push(format!(
                     "metadata.name: sets {variable}_PORT to a URL, which at their next restart may break {}{more}",
                     names.join(", ")

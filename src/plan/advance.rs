@@ -8,7 +8,7 @@ use super::{Action, Case, Effects, Pass, Target, messages};
 use crate::api::ledger::{Entry, Phase, Run};
 use crate::api::policy::{Kind, Mode};
 use crate::api::report::{Level, Reason};
-use crate::inventory::workload::Setting;
+use crate::inventory::workload::LinksField;
 
 pub(super) fn advance(case: &mut Case, pass: &Pass, effects: &mut Effects) {
     let workload = case.workload;
@@ -29,7 +29,8 @@ pub(super) fn advance(case: &mut Case, pass: &Pass, effects: &mut Effects) {
     };
     (case.intent, case.entry) = (step.intent, entry);
     // Sent before the controller has seen the first patch, the second can make it lose its progress deadline.
-    if let Some(claim) = workload.claim.filter(|_| workload.status.observed && pass.may_send(workload, effects)) {
+    if let Some(claim) = workload.ownership.filter(|_| workload.status.is_observed && pass.may_send(workload, effects))
+    {
         effects.actions.push(Action::Disown(Target::of(workload), claim));
     }
 }
@@ -72,20 +73,21 @@ impl Step<'_, '_> {
     /// No change of ours is on record.
     fn unrecorded(&mut self, idle: Option<Entry>) -> Option<Entry> {
         let workload = self.case.workload;
-        match workload.setting {
+        match workload.links_field {
             _ if !Kind::MUTABLE.contains(&workload.kind) => None,
             // Only a patch of ours leaves a claim, so the rollout is ours though its intent is lost.
-            Setting::Ours if workload.claim.is_some() => Some(self.running(Phase::Disabling, idle.as_ref())),
-            Setting::Ours => Some(self.running(Phase::Released, idle.as_ref())),
-            Setting::Unset if workload.mark.is_some() && idle.is_none() => Some(self.removed(None)),
+            LinksField::OurFalse if workload.ownership.is_some() => Some(self.running(Phase::Disabling, idle.as_ref())),
+            LinksField::OurFalse => Some(self.running(Phase::Released, idle.as_ref())),
+            LinksField::Unset if workload.changed_annotation.is_some() && idle.is_none() => Some(self.removed(None)),
             _ => idle,
         }
     }
 
     fn intent(&mut self, mut entry: Entry, off: bool) -> Option<Entry> {
         let (workload, now) = (self.case.workload, self.pass.input.now);
-        let (from, to) = if off { (Setting::Unset, Setting::Ours) } else { (Setting::Ours, Setting::Unset) };
-        if workload.setting == to {
+        let (from, to) =
+            if off { (LinksField::Unset, LinksField::OurFalse) } else { (LinksField::OurFalse, LinksField::Unset) };
+        if workload.links_field == to {
             if entry.phase.is_undo() {
                 entry.retries = self.case.hold(entry.phase, Some(&entry)).retries;
             }
@@ -94,12 +96,12 @@ impl Step<'_, '_> {
             (run.patched, run.since, run.progress_at) = (true, now, now);
             return self.open(entry, off);
         }
-        if workload.setting != from {
+        if workload.links_field != from {
             return None;
         }
         let Some(live) = self.pass.input.live else { return Some(entry) };
         if entry.phase.is_undo() {
-            return Some(match (workload.template == entry.template, off) {
+            return Some(match (workload.template_hash == entry.template, off) {
                 (false, false) => self.running(Phase::Released, Some(&entry)),
                 (false, true) => self.case.record(Phase::Idle, Some(&entry)),
                 (true, false) if self.pass.level == Level::OverLimit => {
@@ -114,7 +116,7 @@ impl Step<'_, '_> {
         if off && workload.generation != entry.generation {
             // Either our patch never landed, or it did and the owner has since taken it out.
             match &live.evidence.history {
-                Some(history) if workload.mark.is_none() && !history.contains(&workload.uid) => {}
+                Some(history) if workload.changed_annotation.is_none() && !history.contains(&workload.uid) => {}
                 Some(_) => return Some(self.removed(Some(&entry))),
                 None => {
                     self.effects.wants_history = true;
@@ -137,8 +139,8 @@ impl Step<'_, '_> {
     /// Our patch has landed.
     fn open(&mut self, mut entry: Entry, off: bool) -> Option<Entry> {
         let workload = self.case.workload;
-        let is_disturbed =
-            workload.setting != if off { Setting::Ours } else { Setting::Unset } || workload.template != entry.template;
+        let is_disturbed = workload.links_field != if off { LinksField::OurFalse } else { LinksField::Unset }
+            || workload.template_hash != entry.template;
         if is_disturbed {
             // The owner has stepped in, so there is no verdict to give.
             let closed = if entry.phase == Phase::Disabling {
@@ -150,7 +152,7 @@ impl Step<'_, '_> {
         }
         let is_healing = entry.run.as_ref().is_some_and(|run| run.healing);
         let soaks = matches!(entry.phase, Phase::Disabling | Phase::Restoring);
-        let verdict = if workload.status.restarts == 0 {
+        let verdict = if workload.status.pods_to_replace == 0 {
             Verdict::Passed
         } else {
             self.judge(&mut entry, soaks, is_healing && !soaks)
@@ -162,7 +164,7 @@ impl Step<'_, '_> {
             }
             Verdict::Wait => entry,
             // The change is done only once the owner can take the field without a conflict.
-            _ if workload.claim.is_some() => entry,
+            _ if workload.ownership.is_some() => entry,
             _ => self.close(&entry),
         })
     }
@@ -203,7 +205,7 @@ impl Step<'_, '_> {
         }
         let Some(live) = self.pass.input.live else { return Verdict::Wait };
         let seen = live.evidence.pods.get(&workload.uid).filter(|(generation, _)| *generation == workload.generation);
-        let Some((_, pods)) = seen.filter(|_| workload.status.observed && !workload.paused) else {
+        let Some((_, pods)) = seen.filter(|_| workload.status.is_observed && !workload.paused) else {
             return Verdict::Wait;
         };
         if std::mem::replace(&mut entry.generation, workload.generation) < workload.generation {
@@ -233,8 +235,10 @@ impl Step<'_, '_> {
             Phase::UndoingRestore => held(Phase::RestoreFailed),
             Phase::Restoring | Phase::Returning => self.case.record(Phase::Idle, Some(entry)),
             _ if self.case.workload.kind == Kind::CronJob => self.running(Phase::Released, Some(entry)),
-            _ if status.wanted == 0 => self.changed(Reason::Unverified, entry),
-            _ if status.restarts < status.wanted && (!status.observed || status.updated < status.wanted) => {
+            _ if status.desired == 0 => self.changed(Reason::Unverified, entry),
+            _ if status.pods_to_replace < status.desired
+                && (!status.is_observed || status.updated < status.desired) =>
+            {
                 self.changed(Reason::TemplateOnly, entry)
             }
             _ => self.changed(Reason::Verified, entry),
@@ -243,23 +247,23 @@ impl Step<'_, '_> {
 
     fn closed(&mut self, entry: Entry) -> Option<Entry> {
         let workload = self.case.workload;
-        let is_retried = workload.retry.as_deref() == Some(&entry.retry_value());
+        let is_retried = workload.retry_annotation.as_deref() == Some(&entry.retry_value());
         let retried = |phase| Entry { retries: entry.retries.saturating_add(1), ..self.case.record(phase, None) };
-        match (entry.phase, workload.setting) {
+        match (entry.phase, workload.links_field) {
             (Phase::Idle, _) => self.unrecorded(Some(entry)),
-            (Phase::RolledBack | Phase::Removed, Setting::Unset) if is_retried => Some(retried(Phase::Idle)),
-            (Phase::RolledBack | Phase::Removed, Setting::Unset) => Some(entry),
+            (Phase::RolledBack | Phase::Removed, LinksField::Unset) if is_retried => Some(retried(Phase::Idle)),
+            (Phase::RolledBack | Phase::Removed, LinksField::Unset) => Some(entry),
             // `kubectl rollout undo` has gone back to the revision that failed.
-            (Phase::RolledBack, Setting::Ours | Setting::Revived) => Some(entry),
-            (Phase::Removed, Setting::Ours) => self.unrecorded(Some(entry)),
-            (_, Setting::On | Setting::Theirs | Setting::Revived) => None,
+            (Phase::RolledBack, LinksField::OurFalse | LinksField::RevivedFalse) => Some(entry),
+            (Phase::Removed, LinksField::OurFalse) => self.unrecorded(Some(entry)),
+            (_, LinksField::True | LinksField::OwnersFalse | LinksField::RevivedFalse) => None,
             // Admission takes our field out of a release that has come to need a link.
-            (_, Setting::Unset)
-                if self.case.is_dependent() && workload.mark.as_deref() == Some(crate::api::RETURNED) =>
+            (_, LinksField::Unset)
+                if self.case.is_dependent() && workload.changed_annotation.as_deref() == Some(crate::api::RETURNED) =>
             {
                 Some(self.case.record(Phase::Idle, Some(&entry)))
             }
-            (_, Setting::Unset) => Some(self.removed(Some(&entry))),
+            (_, LinksField::Unset) => Some(self.removed(Some(&entry))),
             (Phase::RestoreFailed, _) if is_retried => {
                 Some(Entry { reason: Some(Reason::Verified), ..retried(Phase::Changed) })
             }
@@ -272,15 +276,15 @@ impl Step<'_, '_> {
     /// Watches pods that we didn't start. A failure is reported, never rolled back.
     fn released(&mut self, mut entry: Entry) -> Entry {
         let (workload, status) = (self.case.workload, &self.case.workload.status);
-        if workload.template != entry.template {
+        if workload.template_hash != entry.template {
             return self.running(Phase::Released, Some(&entry));
         }
-        if status.wanted == 0 {
+        if status.desired == 0 {
             let has_run =
                 status.last_good_run.zip(entry.run.as_ref()).is_some_and(|(started, run)| started > run.since);
             return if has_run { self.changed(Reason::Verified, &entry) } else { entry };
         }
-        if status.restarts == 0 && status.observed && status.updated < status.wanted {
+        if status.pods_to_replace == 0 && status.is_observed && status.updated < status.desired {
             return self.changed(Reason::TemplateOnly, &entry);
         }
         match self.judge(&mut entry, true, false) {
@@ -297,11 +301,12 @@ impl Step<'_, '_> {
     /// Takes up a change that had no verdict, once there are pods to give one.
     fn unproven(&mut self, entry: Entry) -> Entry {
         let (workload, status) = (self.case.workload, &self.case.workload.status);
-        let is_new_release = workload.template != entry.template;
-        let is_first_scale_up = entry.reason == Some(Reason::Unverified) && entry.detail.is_none() && status.wanted > 0;
+        let is_new_release = workload.template_hash != entry.template;
+        let is_first_scale_up =
+            entry.reason == Some(Reason::Unverified) && entry.detail.is_none() && status.desired > 0;
         let is_worth_watching = match entry.reason {
             Some(Reason::Unverified) => is_new_release || is_first_scale_up,
-            Some(Reason::TemplateOnly) => status.observed && status.updated >= status.wanted,
+            Some(Reason::TemplateOnly) => status.is_observed && status.updated >= status.desired,
             Some(Reason::StillDown) => is_new_release || (status.available > 0 && self.pass.level < Level::OverLimit),
             _ => false,
         };

@@ -7,7 +7,7 @@ use crate::api::ledger::{Entries, Entry, Phase, Run};
 use crate::api::policy::{Mode, PolicySpec, Rollout, Sysctls};
 use crate::api::report::{Level, Reason, State};
 use crate::checks::{Analysis, Scope, sysctls};
-use crate::inventory::resources::Policy;
+use crate::inventory::custom_resources::Policy;
 use crate::inventory::workload::Workload;
 use crate::links::Str;
 
@@ -100,7 +100,7 @@ impl<'a> Case<'a> {
 
     pub fn is_exposed(&self) -> bool {
         let old_pods_remain = self.entry.as_ref().is_some_and(|entry| entry.reason == Some(Reason::TemplateOnly));
-        !self.workload.setting.is_off() || old_pods_remain
+        !self.workload.links_field.is_off() || old_pods_remain
     }
 
     pub fn is_failure(&self) -> bool {
@@ -114,7 +114,7 @@ impl<'a> Case<'a> {
         let lists =
             spec.map(|spec| &spec.sysctls).filter(|lists| **lists != Sysctls::default()).unwrap_or(&settings.sysctls);
         let mut findings = sysctls::check(self.workload, lists, governance.kubernetes_minor);
-        findings.extend(self.analysis.findings.iter().chain(&self.workload.notes).cloned());
+        findings.extend(self.analysis.findings.iter().chain(&self.workload.field_findings).cloned());
         findings.retain(|finding| governance::is_enabled(finding.rule, spec, settings));
         findings
     }
@@ -125,7 +125,7 @@ impl<'a> Case<'a> {
         Entry {
             phase,
             generation: self.workload.generation,
-            template: self.workload.template,
+            template: self.workload.template_hash,
             retries,
             reason: None,
             detail: None,
@@ -137,7 +137,7 @@ impl<'a> Case<'a> {
     pub fn hold(&self, phase: Phase, last: Option<&Entry>) -> Entry {
         let used = self
             .workload
-            .retry
+            .retry_annotation
             .as_ref()
             .and_then(|value| value.parse::<u32>().ok())
             .map_or(0, |value| value.saturating_sub(1));
@@ -149,7 +149,7 @@ impl<'a> Case<'a> {
         let default = Rollout::default();
         let rollout = self.spec().map_or(&default, |spec| &spec.rollout);
         Run {
-            slot: self.workload.status.restarts > 0,
+            slot: self.workload.status.pods_to_replace > 0,
             soak: rollout.soak_seconds,
             deadline: rollout.progress_deadline_seconds,
             ..Run::default()

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::Tally;
 use crate::api::policy::Mode;
 use crate::api::status::{Counts, Progress};
-use crate::inventory::resources::Policy;
+use crate::inventory::custom_resources::Policy;
 
 pub fn progress(policy: &Policy, tally: &Tally, now: i64) -> Progress {
     let mut counts = Counts::default();

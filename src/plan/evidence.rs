@@ -8,7 +8,8 @@ use serde::Deserialize;
 use crate::api;
 use crate::api::ledger::{Entries, Phase};
 use crate::inventory::Namespace;
-use crate::inventory::object::{Meta, WorkloadSpec, fingerprint};
+use crate::inventory::object::{Meta, WorkloadSpec};
+use crate::inventory::template_hash::template_hash;
 use crate::inventory::workload::Workload;
 use crate::links::Str;
 
@@ -22,7 +23,7 @@ pub struct Evidence {
 
 /// The workloads whose pods a verdict is waiting for, and whether each one's rollout is ours.
 pub fn awaited<'a>(namespace: &'a Namespace, ledger: &'a Entries) -> impl Iterator<Item = (&'a Workload, bool)> {
-    namespace.workloads.values().filter(|workload| workload.status.wanted > 0).filter_map(|workload| {
+    namespace.workloads.values().filter(|workload| workload.status.desired > 0).filter_map(|workload| {
         let entry =
             ledger.get(workload.uid.as_str()).filter(|entry| entry.run.as_ref().is_some_and(|run| run.patched))?;
         Some((workload.as_ref(), entry.phase != Phase::Released))
@@ -51,7 +52,7 @@ pub struct Revision {
     pub number: i64,
     /// The values by which pods' labels may name it.
     pub hashes: [Str; 2],
-    pub template: u64,
+    pub template_hash: u64,
     pub is_off: bool,
     /// It was made while the workload carried our annotation.
     pub marked: bool,
@@ -69,7 +70,7 @@ impl Revision {
             uid: meta.uid.clone(),
             number: number.filter(|_| object.data.is_none()).unwrap_or(object.revision),
             hashes: [meta.name.clone(), hash.unwrap_or(&meta.name).clone()],
-            template: fingerprint(template),
+            template_hash: template_hash(template),
             is_off: template.spec.as_ref().is_some_and(|spec| spec.enable_service_links == Some(false)),
             marked: meta.annotation(api::CHANGED).is_some(),
         })
@@ -99,9 +100,11 @@ pub struct PodView {
 
 /// Places a pod that a workload's selector matches. `None` for a stranger, or one on its way out.
 pub fn pod_view(workload: &Workload, revisions: &[Revision], pod: &Pod) -> Option<PodView> {
-    let is_off = workload.setting.is_off();
-    let current =
-        revisions.iter().filter(|r| r.template == workload.template && r.is_off == is_off).max_by_key(|r| r.number);
+    let is_off = workload.links_field.is_off();
+    let current = revisions
+        .iter()
+        .filter(|r| r.template_hash == workload.template_hash && r.is_off == is_off)
+        .max_by_key(|r| r.number);
     let (meta, status) = (&pod.metadata, pod.status.as_ref()?);
     let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
     let hash = meta.labels.as_ref().and_then(|labels| labels.get("controller-revision-hash"));
@@ -134,7 +137,7 @@ pub fn pod_view(workload: &Workload, revisions: &[Revision], pod: &Pod) -> Optio
         uid: meta.uid.as_deref().unwrap_or_default().into(),
         lineage: match revision {
             _ if Some(revision) == current => Lineage::Current,
-            Revision { template, .. } if *template == workload.template && revision.is_off != is_off => {
+            Revision { template_hash, .. } if *template_hash == workload.template_hash && revision.is_off != is_off => {
                 Lineage::Replaced
             }
             _ => Lineage::Other,

@@ -6,7 +6,7 @@ use super::Settings;
 use crate::api::finding::Rule;
 use crate::api::policy::PolicySpec;
 use crate::api::report::Limits;
-use crate::inventory::resources::Policy;
+use crate::inventory::custom_resources::Policy;
 use crate::inventory::workload::Workload;
 use crate::inventory::{Inventory, Namespace};
 

@@ -9,7 +9,7 @@ use crate::api::policy::{Kind, Mode};
 use crate::api::report::{Level, NamespaceReport, Reason, State};
 use crate::api::{self, digest};
 use crate::checks::namespace::describe_size;
-use crate::inventory::workload::Setting;
+use crate::inventory::workload::LinksField;
 use crate::links::Str;
 use crate::links::services::Figures;
 
@@ -65,7 +65,7 @@ pub(super) fn state(case: &Case, pass: &Pass) -> String {
     if let Some(refusal) = refusal.filter(|_| case.reason != Some(Reason::PatchRefused)) {
         text += &format!(" Our last patch was refused: {}.", refusal.cause);
     }
-    if case.workload.setting == Setting::Ours && case.phase().and_then(Phase::turns_off) != Some(false) {
+    if case.workload.links_field == LinksField::OurFalse && case.phase().and_then(Phase::turns_off) != Some(false) {
         text += &format!(" {}", way_back(case, pass));
     }
     text
@@ -80,7 +80,9 @@ fn situation(case: &Case, pass: &Pass) -> String {
             Phase::Restoring => "Giving the links back; we undo that if the new pods fail.".into(),
             _ => format!("Giving the links back, because {}.", dependency(case)),
         },
-        (State::RolledBack, _, Some(entry)) if entry.phase == Phase::RolledBack && case.workload.setting.is_off() => {
+        (State::RolledBack, _, Some(entry))
+            if entry.phase == Phase::RolledBack && case.workload.links_field.is_off() =>
+        {
             format!(
                 "{} We undid that, but someone has returned to that revision. Set enableServiceLinks in its source.",
                 failure(entry)
@@ -113,7 +115,7 @@ fn cause(case: &Case, pass: &Pass, reason: Reason) -> String {
             format!("{} controls it. Set enableServiceLinks there.", case.owner.as_deref().unwrap_or("Another object"))
         }
         Reason::Explicit => {
-            let author = workload.author.as_deref().unwrap_or("its manifest");
+            let author = workload.true_set_by.as_deref().unwrap_or("its manifest");
             format!("It has enableServiceLinks: true, from {author}. If that is only a default, change it there.")
         }
         Reason::Dependent => {

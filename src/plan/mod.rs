@@ -34,7 +34,7 @@ use crate::api::ledger::{Entries, NO_ENTRIES, Phase};
 use crate::api::policy::{Kind, Sysctls};
 use crate::api::report::{Level, Limits, NamespaceReport};
 use crate::checks::{Dependency, Scope};
-use crate::inventory::resources::Policy;
+use crate::inventory::custom_resources::Policy;
 use crate::inventory::workload::Workload;
 use crate::inventory::{Inventory, Namespace};
 use crate::links::Str;
@@ -122,23 +122,30 @@ pub struct Target {
     pub kind: Kind,
     pub name: Str,
     pub uid: Str,
-    pub version: u64,
+    pub resource_version: u64,
     pub generation: i64,
     pub restarts_pods: bool,
 }
 
 impl Target {
     pub fn of(workload: &Workload) -> Self {
-        let Workload { kind, version, generation, .. } = *workload;
-        let restarts_pods = workload.status.restarts > 0;
-        Self { kind, name: workload.name.clone(), uid: workload.uid.clone(), version, generation, restarts_pods }
+        let Workload { kind, resource_version, generation, .. } = *workload;
+        let restarts_pods = workload.status.pods_to_replace > 0;
+        Self {
+            kind,
+            name: workload.name.clone(),
+            uid: workload.uid.clone(),
+            resource_version,
+            generation,
+            restarts_pods,
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// The second patch: give up our entry in `managedFields`.
-    Disown(Target, crate::inventory::workload::Claim),
+    Disown(Target, crate::inventory::workload::FieldOwnership),
     /// A StatefulSet's pod that would otherwise never be replaced.
     DeletePod { name: Str, uid: Str },
     /// The first patch of the phase. The ledger must hold its intent first.

@@ -7,7 +7,7 @@ use super::{Action, Case, Effects, Pass, Target, Want, messages, windows};
 use crate::api::ledger::{Entry, Phase};
 use crate::api::policy::{Mode, Rollout};
 use crate::api::report::{Level, Reason, State};
-use crate::inventory::workload::Setting;
+use crate::inventory::workload::LinksField;
 
 /// etcd takes 1.5 MiB. This leaves room for the status, and for open entries to grow.
 const LEDGER_BYTES: usize = 900_000;
@@ -68,7 +68,7 @@ pub(super) fn schedule(cases: &mut [Case], pass: &Pass, effects: &mut Effects) {
 
 /// A dependent must not stay cut off: no window, slot or failure count holds this up.
 fn needs_links_back(case: &Case, pass: &Pass) -> bool {
-    let is_ours = case.workload.setting == Setting::Ours
+    let is_ours = case.workload.links_field == LinksField::OurFalse
         && matches!(case.phase(), Some(Phase::Changed | Phase::Released | Phase::Disabling | Phase::RestoreFailed));
     let is_current = case.entry.as_ref().is_some_and(|entry| case.workload.generation >= entry.generation);
     is_ours
@@ -106,13 +106,13 @@ fn obstacle(
         return Some(Reason::PatchRefused);
     }
     if !is_healable(case, pass) {
-        if !workload.uid.is_empty() && status.down_since.is_some() {
+        if workload.is_down() {
             heals_at(case, pass).inspect(|at| effects.wake(*at));
             return Some(Reason::Down);
         }
-        let stalls_at = status.moved_at + i64::from(rollout.progress_deadline_seconds);
-        let has_stalled = status.observed && (status.past_deadline || now >= stalls_at);
-        if !workload.uid.is_empty() && status.is_rolling() && !has_stalled {
+        let stalls_at = status.last_progress_at + i64::from(rollout.progress_deadline_seconds);
+        let has_stalled = status.is_observed && (status.past_deadline || now >= stalls_at);
+        if workload.is_rolling() && !has_stalled {
             effects.wake(stalls_at.max(now + 1));
             return Some(Reason::OwnerRollout);
         }
@@ -129,7 +129,7 @@ fn obstacle(
     let is_full = room.bytes > LEDGER_BYTES && case.entry.is_none();
     effects.ledger_full |= is_full;
     let Some(live) = live.filter(|live| !live.hold_starts && !is_full) else { return Some(Reason::Queued) };
-    let (has_room_here, has_room_in_cluster, want) = match status.restarts {
+    let (has_room_here, has_room_in_cluster, want) = match status.pods_to_replace {
         0 => (room.batch > 0 || case.intent.is_some(), live.room.batches > 0, Want::Batch),
         _ => {
             let (want, reserved) =

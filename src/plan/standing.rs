@@ -4,7 +4,7 @@ use super::Case;
 use crate::api::ledger::Phase;
 use crate::api::policy::{Downtime, Kind, Mode};
 use crate::api::report::{Level, Reason, State};
-use crate::inventory::workload::Setting;
+use crate::inventory::workload::LinksField;
 
 /// `Pending` with `Queued` means that only `schedule` stands in the way.
 pub(super) fn standing(case: &Case, level: Level) -> (State, Option<Reason>) {
@@ -24,25 +24,25 @@ pub(super) fn standing(case: &Case, level: Level) -> (State, Option<Reason>) {
     }
     let is_mutable = Kind::MUTABLE.contains(&workload.kind);
     // A hold blocks the way that failed, not the way back.
-    match (phase, workload.setting) {
-        (_, setting) if is_restore && (setting != Setting::Ours || !is_mutable) => return (State::Compliant, None),
+    match (phase, workload.links_field) {
+        (_, setting) if is_restore && (setting != LinksField::OurFalse || !is_mutable) => {
+            return (State::Compliant, None);
+        }
         (Some(Phase::RestoreFailed), _) if matches!(mode, Mode::Restore | Mode::Audit) => {
             return (State::RolledBack, recorded);
         }
         _ if is_restore => {}
         (Some(Phase::RolledBack), _) => return (State::RolledBack, recorded),
         (Some(Phase::Removed), _) => return (State::RemovedByOwner, None),
-        (_, Setting::Theirs | Setting::Revived) => return (State::Compliant, None),
+        (_, LinksField::OwnersFalse | LinksField::RevivedFalse) => return (State::Compliant, None),
         (Some(Phase::RestoreFailed), _) => return (State::Applied, Some(Reason::Verified)),
-        (_, Setting::Ours) => return (State::Applied, recorded.or(Some(Reason::Unverified))),
+        (_, LinksField::OurFalse) => return (State::Applied, recorded.or(Some(Reason::Unverified))),
         _ => {}
     }
-    // A manifest has no status, and is taken to be serving.
-    let is_serving = workload.status.available > 0 || workload.uid.is_empty();
     let restarts_it = mode != Mode::NextRollout && policy.spec.rollout.downtime == Downtime::Forbid;
     if case.owner.is_some() {
         skipped(Reason::Owned)
-    } else if workload.setting == Setting::On {
+    } else if workload.links_field == LinksField::True {
         skipped(Reason::Explicit)
     } else if case.is_dependent() && !is_restore {
         skipped(Reason::Dependent)
@@ -50,7 +50,7 @@ pub(super) fn standing(case: &Case, level: Level) -> (State, Option<Reason>) {
         skipped(Reason::Paused)
     } else if is_restore && level == Level::OverLimit {
         skipped(Reason::OverLimit)
-    } else if restarts_it && is_serving && workload.status.downtime.is_some() {
+    } else if restarts_it && workload.is_serving() && workload.status.downtime.is_some() {
         skipped(Reason::Downtime)
     } else if mode == Mode::Audit {
         pending(Reason::Audit)

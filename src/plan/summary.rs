@@ -10,8 +10,8 @@ use crate::api::ledger::Entry;
 use crate::api::policy::Mode;
 use crate::api::report::{LIST_CAP, Level, Limits, NamespaceReport, Reason, State, WorkloadReport};
 use crate::checks::{self, Scope};
-use crate::inventory::resources::Policy;
-use crate::inventory::workload::Setting;
+use crate::inventory::custom_resources::Policy;
+use crate::inventory::workload::LinksField;
 use crate::links::Str;
 use crate::links::services::Figures;
 
@@ -29,7 +29,7 @@ pub(super) fn report(
     let exposed = cases.iter().filter(|case| case.is_exposed()).count() as i64;
     let mut findings = checks::namespace::clashes(scope);
     findings.extend(checks::namespace::size(scope, input.name, figures, level, limits, exposed));
-    findings.extend(input.namespace.notes.values().flatten().cloned());
+    findings.extend(input.namespace.field_findings.values().flatten().cloned());
     findings.retain(|finding| is_enabled(finding.rule, governance.first(), input.settings));
     findings.extend(cases.iter().flat_map(|case| case.findings(governance, input.settings)));
     findings.sort_by_key(|finding| (Reverse(finding.severity), finding.rule));
@@ -184,7 +184,7 @@ impl Tally {
             needs_webhook: policy.spec.mode == Mode::NextRollout,
             states: count(governed().map(|case| (case.state, case.reason))),
             exposed: count(exposed.map(|case| case.reason.map_or(case.state.into(), Into::into))),
-            unselected: unmanaged().filter(|case| case.workload.setting == Setting::Ours).count() as i64,
+            unselected: unmanaged().filter(|case| case.workload.links_field == LinksField::OurFalse).count() as i64,
             stall,
             refusal: refused.map(|case| {
                 format!("{} {name}/{}: {}", case.workload.kind, case.workload.name, messages::state(case, pass))

@@ -31,13 +31,13 @@ pub fn judge(
         return Verdict::Failed(Reason::Crashed, crash);
     }
     let status = &workload.status;
-    let target = if status.on_delete { status.wanted } else { status.restarts };
+    let target = if status.on_delete { status.desired } else { status.pods_to_replace };
     let ready = new().filter(|pod| pod.ready).count() as i32;
     if ready > run.high {
         (run.high, run.progress_at) = (ready, now);
     }
     // Until the old pods are gone the rollout still needs its slot. `minReadySeconds` can hold them for long.
-    let old_pods_remain = target == status.wanted && pods.iter().any(|pod| pod.lineage != Lineage::Current);
+    let old_pods_remain = target == status.desired && pods.iter().any(|pod| pod.lineage != Lineage::Current);
     let is_overdue = now >= run.progress_at.max(steady_since) + i64::from(run.deadline);
     if ready >= target {
         let since = *run.ready_since.get_or_insert(now);

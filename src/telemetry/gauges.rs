@@ -39,17 +39,17 @@ impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut encoder;
         let health = self.cluster.health();
-        let stale = health.iter().map(|(source, health)| {
+        let stale = health.iter().map(|(resource, health)| {
             (
-                [("resource", source.plural())],
+                [("resource", resource.plural())],
                 health.trouble.as_ref().map_or(0, |trouble| (now() - trouble.since).max(1)),
             )
         });
         gauge(out, "watch_stale_seconds", "How long a watch has been failing; 0 while it works.", stale)?;
         let mut errors =
             out.encode_descriptor("watch_errors", "Failed lists and watches.", None, MetricType::Counter)?;
-        for (source, health) in &health {
-            ConstCounter::new(health.errors).encode(errors.encode_family(&[("resource", source.plural())])?)?;
+        for (resource, health) in &health {
+            ConstCounter::new(health.errors).encode(errors.encode_family(&[("resource", resource.plural())])?)?;
         }
 
         // In the order in which a pass takes them.

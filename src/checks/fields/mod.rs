@@ -13,7 +13,7 @@ use std::fmt::Display;
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::api::policy::Kind;
 use crate::inventory::object::WorkloadObject;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
 /// Collects the findings of one object.
 pub struct Notes {
@@ -45,9 +45,9 @@ impl Notes {
     }
 }
 
-pub fn workload(mut notes: Notes, source: Source, object: &WorkloadObject) -> Vec<Finding> {
+pub fn workload(mut notes: Notes, resource: Resource, object: &WorkloadObject) -> Vec<Finding> {
     let (meta, spec) = (&object.metadata, &object.spec);
-    let names_pods = !matches!(source, Source::PodTemplate | Source::Workload(Kind::DaemonSet));
+    let names_pods = !matches!(resource, Resource::PodTemplate | Resource::Workload(Kind::DaemonSet));
     if names_pods && (meta.name.contains('.') || meta.name.len() > 63) {
         let message =
             "The name is not a DNS label, yet pods' host names come from it. Use at most 63 characters, and no dots.";
@@ -81,10 +81,10 @@ pub fn workload(mut notes: Notes, source: Source, object: &WorkloadObject) -> Ve
             claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()),
         );
     }
-    let to_pod = match source {
-        Source::Workload(kind) => kind.template(),
-        Source::PodTemplate => &["template"],
-        _ => Kind::Deployment.template(),
+    let to_pod = match resource {
+        Resource::Workload(kind) => kind.template_path(),
+        Resource::PodTemplate => &["template"],
+        _ => Kind::Deployment.template_path(),
     };
     notes.prefix = to_pod.iter().flat_map(|field| [*field, "."]).collect();
     if let Some(pod) = &job.template.spec {
@@ -96,7 +96,12 @@ pub fn workload(mut notes: Notes, source: Source, object: &WorkloadObject) -> Ve
             accounts.or(pod.service_account.as_deref().zip(pod.service_account_name.as_deref())),
         );
         let annotations = job.template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref());
-        pod::check(&mut notes, pod, annotations.unwrap_or(&Default::default()), source == Source::Workload(Kind::Pod));
+        pod::check(
+            &mut notes,
+            pod,
+            annotations.unwrap_or(&Default::default()),
+            resource == Resource::Workload(Kind::Pod),
+        );
         volumes::check(&mut notes, pod);
         containers::check(&mut notes, pod);
     }
@@ -104,7 +109,7 @@ pub fn workload(mut notes: Notes, source: Source, object: &WorkloadObject) -> Ve
 }
 
 /// Whether the API server warns of this itself, or refuses it, so that admission need not.
-pub fn api_server_says(finding: &Finding) -> bool {
+pub fn api_server_warns_of(finding: &Finding) -> bool {
     const ONLY_OURS: [&str; 6] =
         [".emptyDir.", ".claimName", ".flexVolume", ".tolerations[", "spec.serviceAccount", "template.spec.resources."];
     let path = &finding.path;

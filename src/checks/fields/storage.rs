@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Notes, each, values};
 use crate::api::finding::{Finding, Rule};
 use crate::inventory::object::Meta;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
 const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -45,8 +45,10 @@ pub fn claim_sizes(notes: &mut Notes, spec: &str, resources: Option<&VolumeResou
     }
 }
 
-pub fn check(mut notes: Notes, source: Source, object: &StorageObject) -> Vec<Finding> {
-    if matches!(source, Source::Claim | Source::Volume) && object.metadata.annotation(CLASS).is_some() {
+pub fn check(mut notes: Notes, resource: Resource, object: &StorageObject) -> Vec<Finding> {
+    if matches!(resource, Resource::PersistentVolumeClaim | Resource::PersistentVolume)
+        && object.metadata.annotation(CLASS).is_some()
+    {
         notes.warn(
             Rule::DeprecatedAnnotation,
             format_args!("metadata.annotations[{CLASS}]"),

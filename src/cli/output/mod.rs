@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::survey::Survey;
+use super::snapshot::Snapshot;
 
 fn is_unsafe(c: char) -> bool {
     c.is_control()
@@ -29,11 +29,11 @@ pub fn say(level: &str, text: impl Display) {
     let _ = writeln!(io::stderr(), "{level}: {}", clean(text));
 }
 
-/// Says what the survey lacks. `Some` if the command could not do its job.
-pub fn conclude(survey: &Survey) -> Option<ExitCode> {
-    survey.warnings.iter().for_each(|warning| say("warning", warning));
-    survey.errors.iter().for_each(|error| say("error", error));
-    (!survey.errors.is_empty()).then(|| ExitCode::from(2))
+/// Says what the snapshot lacks. `Some` if the command could not do its job.
+pub fn conclude(snapshot: &Snapshot) -> Option<ExitCode> {
+    snapshot.warnings.iter().for_each(|warning| say("warning", warning));
+    snapshot.errors.iter().for_each(|error| say("error", error));
+    (!snapshot.errors.is_empty()).then(|| ExitCode::from(2))
 }
 
 pub fn json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {

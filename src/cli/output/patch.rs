@@ -13,8 +13,8 @@ use crate::api::report::{Reason, State, WorkloadReport};
 use crate::checks::Dependency;
 use crate::cli::scan::Scan;
 use crate::inventory::Namespace;
-use crate::inventory::workload::{Setting, Workload};
-use crate::links::variables::shout;
+use crate::inventory::workload::{LinksField, Workload};
+use crate::links::variables::to_env_name;
 
 const HEADER: &str = "\
 # Turns service links off. Save this as servicelinks/kustomization.yaml, and add to your own:
@@ -30,9 +30,9 @@ pub fn write(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
     let mut patches = Vec::new();
     for (plan, row) in rows() {
         let name = plan.report.name.as_str();
-        let Some(namespace) = scan.survey.inventory.namespaces.get(name) else { continue };
+        let Some(namespace) = scan.snapshot.inventory.namespaces.get(name) else { continue };
         let Some(workload) =
-            namespace.workload(row.kind, &row.name).filter(|workload| workload.setting != Setting::Theirs)
+            namespace.workload(row.kind, &row.name).filter(|workload| workload.links_field != LinksField::OwnersFalse)
         else {
             continue;
         };
@@ -88,7 +88,7 @@ impl Subject<'_> {
         let workload = self.workload;
         let is_held = matches!(row.state, State::RolledBack | State::RollingBack | State::RemovedByOwner);
         let is_owned = workload.owner.is_some() || row.reason == Some(Reason::Owned);
-        if is_held || is_owned || workload.ignored || workload.setting == Setting::On {
+        if is_held || is_owned || workload.ignored || workload.links_field == LinksField::True {
             return Err(row.message.clone());
         }
         let spec = workload.kind.pointer("spec");
@@ -132,14 +132,15 @@ impl Subject<'_> {
         if found.is_number {
             return Err(format!("{path} wants a number from {variable}, and the link is a URL. Set it by hand."));
         }
-        if found.is_doubtful && *variable == format!("{}_PORT", shout(service)) {
+        if found.is_doubtful && *variable == format!("{}_PORT", to_env_name(service)) {
             return Err(format!(
                 "an envFrom source that was not read may set {variable}, and a patch would override it."
             ));
         }
         let links = &self.namespace.links;
-        let linked = links.get(service).filter(|_| links.givers(variable).count() == 1);
-        let value = linked.and_then(|linked| linked.at(service).value(variable.strip_prefix(shout(service).as_str())?));
+        let linked = links.get(service).filter(|_| links.services_defining(variable).count() == 1);
+        let value =
+            linked.and_then(|linked| linked.at(service).value(variable.strip_prefix(to_env_name(service).as_str())?));
         value
             .map(Into::into)
             .ok_or_else(|| format!("two Services give {variable}, so which one it means can't be told."))

@@ -8,7 +8,7 @@ use strum::VariantArray;
 use super::clean;
 use crate::api::finding::Rule;
 use crate::cli::scan::Scan;
-use crate::cluster::client::escape;
+use crate::cluster::paths::PATH_SEGMENT;
 
 /// In SARIF's plain text, brackets start a link and braces a placeholder.
 fn message(text: &str) -> Value {
@@ -16,7 +16,12 @@ fn message(text: &str) -> Value {
 }
 
 fn uri(file: &str) -> String {
-    let path = file.trim_start_matches("./").split('/').map(escape).collect::<Vec<_>>().join("/");
+    let path = file
+        .trim_start_matches("./")
+        .split('/')
+        .map(|segment| percent_encoding::utf8_percent_encode(segment, PATH_SEGMENT).to_string())
+        .collect::<Vec<_>>()
+        .join("/");
     if path.starts_with('/') { format!("file://{path}") } else { path }
 }
 
@@ -36,13 +41,13 @@ pub fn write(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
             "partialFingerprints": {"servicelinks/v1": format!("{:016x}", crate::api::digest(&(namespace, finding.identity())))},
         })
     });
-    let troubles = [("error", &scan.survey.errors), ("warning", &scan.survey.warnings)];
+    let troubles = [("error", &scan.snapshot.errors), ("warning", &scan.snapshot.warnings)];
     let notifications = troubles
         .iter()
         .flat_map(|(level, texts)| texts.iter().map(move |text| json!({"level": level, "message": message(text)})));
     let run = json!({
         "tool": {"driver": {"name": "servicelinks", "version": env!("CARGO_PKG_VERSION"), "rules": Value::from_iter(rules)}},
-        "invocations": [{"executionSuccessful": scan.survey.errors.is_empty(), "toolExecutionNotifications": Value::from_iter(notifications)}],
+        "invocations": [{"executionSuccessful": scan.snapshot.errors.is_empty(), "toolExecutionNotifications": Value::from_iter(notifications)}],
         "results": Value::from_iter(results),
     });
     super::json(

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::checks::tests::file;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
 const WORKLOADS: usize = 3;
 
@@ -44,7 +44,7 @@ struct Truth {
     replicas: i32,
     field: Option<bool>,
     is_ours: bool,
-    claim: bool,
+    ownership: bool,
     ever_ours: bool,
     /// The owner has taken our change out.
     vetoed: bool,
@@ -86,7 +86,7 @@ impl World {
         object["metadata"] = json!({
             "name": at.to_string(), "uid": truth.uid.to_string(), "generation": truth.generation, "resourceVersion": truth.version.to_string(),
             "annotations": if truth.is_ours { json!({crate::api::CHANGED: "x"}) } else { json!({}) },
-            "managedFields": Value::from_iter(truth.claim.then(|| json!({"manager": "servicelinks", "fieldsV1": {"f:enableServiceLinks": {}}}))),
+            "managedFields": Value::from_iter(truth.ownership.then(|| json!({"manager": "servicelinks", "fieldsV1": {"f:enableServiceLinks": {}}}))),
         });
         let count = truth.replicas;
         object["spec"]["replicas"] = count.into();
@@ -101,7 +101,7 @@ impl World {
                 *truth = Truth {
                     field: Some(value),
                     is_ours: false,
-                    claim: false,
+                    ownership: false,
                     on_us: false,
                     rolling: false,
                     ..truth.clone()
@@ -112,7 +112,7 @@ impl World {
                 *truth = Truth {
                     field: None,
                     is_ours: false,
-                    claim: false,
+                    ownership: false,
                     on_us: false,
                     rolling: false,
                     vetoed: true,
@@ -147,7 +147,7 @@ impl World {
             }
             Step::Policy(mode) => {
                 self.mode = mode;
-                self.inventory.remove(Source::Policy, "shop", "p", 0);
+                self.inventory.remove(Resource::Policy, "shop", "p", 0);
                 let mut object = policy(json!({"soakSeconds": 10, "maxFailures": 9}));
                 object["spec"]["mode"] = json!(mode);
                 mode.inspect(|_| file(&mut self.inventory, &object, 0));
@@ -234,11 +234,11 @@ impl World {
             };
             let at: usize = target.name.parse().unwrap();
             match action {
-                Action::Patch(_, phase) if self.truths[at].version == target.version => self.patch(at, *phase),
+                Action::Patch(_, phase) if self.truths[at].version == target.resource_version => self.patch(at, *phase),
                 Action::Patch(_, Phase::Restoring | Phase::Returning) if luck == Luck::Fine => {
                     self.memory.entry(target.uid.to_string()).and_modify(|entry| *entry = withdrawn(entry));
                 }
-                Action::Disown(..) if self.truths[at].claim => self.touch(at, false).claim = false,
+                Action::Disown(..) if self.truths[at].ownership => self.touch(at, false).ownership = false,
                 _ => {}
             }
             if luck == Luck::Fine {
@@ -273,7 +273,8 @@ impl World {
         let attempts = truth.attempts + i32::from(phase == Phase::Disabling)
             - i32::from(matches!(phase, Phase::Restoring | Phase::Returning));
         let truth = self.touch(at, true);
-        (truth.field, truth.is_ours, truth.claim, truth.attempts) = (is_off.then_some(false), is_off, is_off, attempts);
+        (truth.field, truth.is_ours, truth.ownership, truth.attempts) =
+            (is_off.then_some(false), is_off, is_off, attempts);
         (truth.ever_ours, truth.on_us, truth.rolling) = (true, is_off && truth.replicas > 0, is_paced);
     }
 }
@@ -322,7 +323,7 @@ proptest! {
         }
         prop_assert_eq!(quiet, 4, "it settles");
         prop_assert!(world.memory.values().all(|entry| entry.phase.turns_off().is_none()), "every rollout is seen through");
-        prop_assert!(world.truths.iter().all(|truth| !truth.claim), "the owner can apply with no conflict");
+        prop_assert!(world.truths.iter().all(|truth| !truth.ownership), "the owner can apply with no conflict");
         prop_assert!(!world.truths[0].on_us, "a rollout of ours that breaks a workload is rolled back");
         let is_cut_off = world.has_service && world.truths[1].is_ours;
         prop_assert!(!is_cut_off || matches!(world.mode, None | Some(Mode::Audit)), "a dependent gets its links back");

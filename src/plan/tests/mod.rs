@@ -175,7 +175,7 @@ fn scaling_buys_a_stuck_rollout_no_time_and_one_drained_node_fails_no_long_soak(
     assert!(matches!(judge(&mut run, &web(), &unready, true, 3000, 0), Verdict::Failed(..)));
 
     let mut partitioned = Workload { kind: Kind::StatefulSet, ..web() };
-    (partitioned.status.wanted, partitioned.status.first_ordinal) = (2, 1);
+    (partitioned.status.desired, partitioned.status.first_ordinal) = (2, 1);
     let pods = [PodView { crash: Some("long ago".into()), ..pod("web-0", true) }, pod("web-1", false)];
     assert_eq!(judge(&mut Run { deadline: 600, ..Run::default() }, &partitioned, &pods, true, 1, 0), Verdict::Wait);
 }
@@ -206,7 +206,7 @@ fn only_the_templates_own_containers_in_our_revision_are_judged() {
         uid: uid.into(),
         number: 1,
         hashes: Default::default(),
-        template: workload.template,
+        template_hash: workload.template_hash,
         is_off,
         marked: false,
     };

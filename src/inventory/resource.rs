@@ -3,7 +3,7 @@
 use crate::api::policy::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Source {
+pub enum Resource {
     Namespace,
     Service,
     ConfigMap,
@@ -16,8 +16,8 @@ pub enum Source {
     ReplicaSet,
     ReplicationController,
     PodTemplate,
-    Claim,
-    Volume,
+    PersistentVolumeClaim,
+    PersistentVolume,
     StorageClass,
     RuntimeClass,
     StorageCapacity,
@@ -25,7 +25,7 @@ pub enum Source {
 
 const OURS: &str = "servicelinks.dev/v1alpha1";
 
-impl Source {
+impl Resource {
     pub const WATCHED: [Self; 12] = [
         Self::Namespace,
         Self::Service,
@@ -48,8 +48,8 @@ impl Source {
         Self::ReplicaSet,
         Self::ReplicationController,
         Self::PodTemplate,
-        Self::Claim,
-        Self::Volume,
+        Self::PersistentVolumeClaim,
+        Self::PersistentVolume,
         Self::StorageClass,
         Self::RuntimeClass,
         Self::StorageCapacity,
@@ -66,7 +66,7 @@ impl Source {
             "extensions" => "apps",
             other => other,
         };
-        Self::all().find(|source| source.kind() == kind && group(source.api_version()) == wanted)
+        Self::all().find(|resource| resource.kind() == kind && group(resource.api_version()) == wanted)
     }
 
     fn names(self) -> (&'static str, &'static str, &'static str) {
@@ -93,8 +93,8 @@ impl Source {
             Self::ReplicaSet => ("apps/v1", "ReplicaSet", "replicasets"),
             Self::ReplicationController => ("v1", "ReplicationController", "replicationcontrollers"),
             Self::PodTemplate => ("v1", "PodTemplate", "podtemplates"),
-            Self::Claim => ("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
-            Self::Volume => ("v1", "PersistentVolume", "persistentvolumes"),
+            Self::PersistentVolumeClaim => ("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+            Self::PersistentVolume => ("v1", "PersistentVolume", "persistentvolumes"),
             Self::StorageClass => ("storage.k8s.io/v1", "StorageClass", "storageclasses"),
             Self::RuntimeClass => ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
             Self::StorageCapacity => ("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities"),
@@ -114,7 +114,10 @@ impl Source {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Namespace | Self::ClusterPolicy | Self::Volume | Self::StorageClass | Self::RuntimeClass)
+        !matches!(
+            self,
+            Self::Namespace | Self::ClusterPolicy | Self::PersistentVolume | Self::StorageClass | Self::RuntimeClass
+        )
     }
 
     pub fn is_ours(self) -> bool {

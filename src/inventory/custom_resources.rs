@@ -20,7 +20,9 @@ use crate::links::Str;
 pub struct Policy {
     pub name: Str,
     pub uid: Str,
-    pub version: u64,
+    /// False for a policy in a file.
+    pub is_stored: bool,
+    pub resource_version: u64,
     pub generation: i64,
     /// `Some` for a ClusterServiceLinkPolicy.
     pub namespaces: Option<Selector>,
@@ -47,9 +49,10 @@ impl Policy {
         });
         let meta = &object.metadata;
         Self {
-            version: meta.version(),
+            resource_version: meta.resource_version(),
             name: meta.name.clone(),
             uid: meta.uid.clone(),
+            is_stored: meta.is_stored(),
             generation: meta.generation,
             namespaces,
             spec,
@@ -64,7 +67,8 @@ impl Policy {
         Self {
             name: Str::default(),
             uid: Str::default(),
-            version: 0,
+            is_stored: false,
+            resource_version: 0,
             generation: 0,
             namespaces: None,
             spec,
@@ -93,7 +97,7 @@ pub struct ReportObject {
 /// A ServiceLinkReport as it is stored.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
-    pub version: u64,
+    pub resource_version: u64,
     pub ledger: Result<Arc<Entries>, String>,
     /// The last level, and the thresholds that it was judged by.
     pub level: Option<(Level, Limits)>,
@@ -106,7 +110,7 @@ impl Report {
     pub fn new(object: &ReportObject) -> Self {
         let status = object.status.as_ref().and_then(|raw| serde_json::from_str::<NamespaceReport>(raw.get()).ok());
         Self {
-            version: object.metadata.version(),
+            resource_version: object.metadata.resource_version(),
             ledger: object.ledger.as_ref().map_or(Ok(Entries::new()), |raw| entries(raw)).map(Arc::new),
             level: status.as_ref().map(|status| (status.level, status.thresholds)),
             status_digest: status.as_ref().map_or(0, digest),

@@ -23,7 +23,7 @@ fn every_spelling_of_a_manifest_gives_the_same_object() {
     };
     let texts = [
         SERVICE.to_string(),
-        format!("\u{feff}---\n# Source: x\n---\n{SERVICE}...\n--- # nothing\n---\n"),
+        format!("\u{feff}---\n# Resource: x\n---\n{SERVICE}...\n--- # nothing\n---\n"),
         format!("%YAML 1.1\n---\n{SERVICE}"),
         format!("a: 1\n---\n\u{feff}{SERVICE}---\njust text\n---\n[ {{ broken\n---\napiVersion: serving.knative.dev/v1\nkind: Service\n"),
         SERVICE.replace("80", "0x50") + "status:\n",
@@ -66,7 +66,7 @@ fn a_real_kind_that_we_have_no_use_for_is_not_taken_for_a_slip() {
     let kinds = "Node Secret ServiceAccount Endpoints Event Binding LimitRange ResourceQuota ComponentStatus Config \
         PodList ControllerRevision Scale Role Route Policy Template DeploymentConfig PodSecurityPolicy";
     for kind in kinds.split(' ') {
-        assert_eq!(slips::meant("v1", kind), None, "{kind}");
+        assert_eq!(hints::meant("v1", kind), None, "{kind}");
     }
 }
 
@@ -115,7 +115,7 @@ proptest! {
         noise in prop::collection::vec(any::<u8>(), 0..64),
     ) {
         read(&noise);
-        let mut text = include_str!("../../../e2e/fixtures/warnings.yaml").to_string();
+        let mut text = include_str!("../../e2e/fixtures/warnings.yaml").to_string();
         for (at, insert) in edits {
             text.insert_str(text.floor_char_boundary(at.index(text.len())), &insert);
         }

@@ -1,8 +1,8 @@
 //! Reads manifests as people have them. Whatever is wrong with one document is named with its
 //! file and line, and the rest are still read.
 
+mod hints;
 pub mod lines;
-mod slips;
 mod text;
 mod yaml;
 
@@ -16,7 +16,7 @@ use self::lines::Lines;
 use self::yaml::Broken;
 use crate::checks::ingest::ingest;
 use crate::inventory::Item;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
 const FILE_BYTES: u64 = 1 << 30;
 
@@ -28,7 +28,7 @@ pub struct Origin {
 }
 
 pub struct Manifest {
-    pub source: Source,
+    pub resource: Resource,
     pub item: Item,
     pub origin: Origin,
     pub object: Value,
@@ -101,7 +101,7 @@ impl<'a> Reader<'a> {
             };
             // A file that isn't a manifest may be anything.
             if document.contains("apiVersion") {
-                let Broken { line, cause } = slips::explain(document, lines_before, broken);
+                let Broken { line, cause } = hints::explain(document, lines_before, broken);
                 self.errors.push(format!("{file}:{line}: {cause}"));
             }
         }
@@ -112,15 +112,15 @@ impl<'a> Reader<'a> {
             |path: &str, cause: &dyn std::fmt::Display| self.errors.push(format!("{file}:{}: {cause}", lines.of(path)));
         let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
             let is_ours =
-                Source::all().any(|source| object["kind"] == source.kind()) || object["apiVersion"].is_string();
+                Resource::all().any(|resource| object["kind"] == resource.kind()) || object["apiVersion"].is_string();
             if is_ours && object["metadata"].is_object() {
                 fail("", &"the object needs both an apiVersion and a kind");
             }
             return;
         };
         self.objects += 1;
-        let Some(source) = Source::of(api_version, kind) else {
-            if let Some(meant) = slips::meant(api_version, kind) {
+        let Some(resource) = Resource::of(api_version, kind) else {
+            if let Some(meant) = hints::meant(api_version, kind) {
                 fail(
                     "kind",
                     &format_args!("{api_version:?} has no kind {kind:?}; {} has {}", meant.api_version(), meant.kind()),
@@ -128,25 +128,25 @@ impl<'a> Reader<'a> {
             }
             return;
         };
-        if let Some(path) = slips::placeholder(&object, source) {
-            return fail(&path, &slips::UNRENDERED);
+        if let Some(path) = hints::placeholder(&object, resource) {
+            return fail(&path, &hints::UNRENDERED);
         }
-        let mut item = match ingest(source, &object) {
+        let mut item = match ingest(resource, &object) {
             Ok((item, _)) if item.name.is_empty() => return fail("metadata", &format_args!("the {kind} has no name")),
             Ok((item, _)) => item,
             Err(error) => {
                 // Tracking the path is slow, so it is done only now.
                 let mut track = serde_path_to_error::Track::new();
-                let _ = ingest(source, serde_path_to_error::Deserializer::new(&object, &mut track));
+                let _ = ingest(resource, serde_path_to_error::Deserializer::new(&object, &mut track));
                 let path = track.path().to_string();
                 return fail(&path, &format_args!("{path}: {error}"));
             }
         };
-        if source.is_namespaced() && item.namespace.is_empty() {
+        if resource.is_namespaced() && item.namespace.is_empty() {
             item.namespace = self.namespace.into();
         }
         let origin = Origin { file: file.clone(), lines: lines.shrink() };
-        (self.each)(Manifest { source, item, origin, object });
+        (self.each)(Manifest { resource, item, origin, object });
     }
 }
 

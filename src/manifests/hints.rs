@@ -3,19 +3,19 @@
 use serde_json::Value;
 
 use super::yaml::Broken;
-use crate::inventory::source::Source;
+use crate::inventory::resource::Resource;
 
 pub const UNRENDERED: &str = "an unrendered template; scan the output of `helm template`, or of whatever renders it";
 
 /// A template can be valid YAML. Braces in a name or an image give it away.
-pub fn placeholder(object: &Value, source: Source) -> Option<String> {
+pub fn placeholder(object: &Value, resource: Resource) -> Option<String> {
     let is_placeholder = |value: &Value| value.as_str().is_some_and(|text| text.contains("{{"));
     if let Some(field) = ["name", "namespace"].iter().find(|field| is_placeholder(&object["metadata"][field])) {
         return Some(format!("metadata.{field}"));
     }
-    let Source::Workload(kind) = source else { return None };
+    let Resource::Workload(kind) = resource else { return None };
     let containers =
-        kind.template().iter().fold(object, |value, field| &value[field])["spec"]["containers"].as_array()?;
+        kind.template_path().iter().fold(object, |value, field| &value[field])["spec"]["containers"].as_array()?;
     let at = containers.iter().position(|container| is_placeholder(&container["image"]))?;
     Some(kind.path(&format!("spec.containers[{at}].image")))
 }
@@ -39,7 +39,7 @@ pub fn explain(document: &str, lines_before: u32, broken: Broken) -> Broken {
 }
 
 /// The kind that an unknown one is a misspelling of, if any.
-pub fn meant(api_version: &str, kind: &str) -> Option<Source> {
+pub fn meant(api_version: &str, kind: &str) -> Option<Resource> {
     // A custom resource's group has a dot in it, and its kind may be anything.
     if api_version.split_once('/').is_some_and(|(group, _)| group.contains('.')) {
         return None;
@@ -51,5 +51,5 @@ pub fn meant(api_version: &str, kind: &str) -> Option<Source> {
     let is_near = |known: &str| {
         strsim::osa_distance(&known.to_lowercase(), &letters.to_lowercase()) <= if known.len() < 7 { 1 } else { 2 }
     };
-    Source::all().find(|source| is_near(source.kind()))
+    Resource::all().find(|resource| is_near(resource.kind()))
 }
