@@ -1,6 +1,10 @@
 //! Cases that are hard to stage in a cluster. `histories` searches for the ones nobody thought of.
 
+mod admission;
 mod histories;
+mod setup;
+mod states;
+mod transitions;
 
 use serde_json::{Value, json};
 

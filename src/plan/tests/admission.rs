@@ -1,0 +1,181 @@
+//! What admission does with each kind of write.
+
+use serde_json::json;
+
+use super::setup::*;
+use crate::api::CHANGED;
+use crate::api::policy::Kind;
+use crate::inventory::workload::Workload;
+use crate::plan::admit::Desk;
+use crate::plan::evidence::Revision;
+
+struct Case {
+    /// The namespace, with the workload as it is stored.
+    before: Setup,
+    request: Request,
+    revisions: Option<Vec<Revision>>,
+}
+
+enum Request {
+    Create,
+    Update(Workload),
+    Replace(Workload),
+}
+
+fn create(setup: Setup) -> Case {
+    Case { before: setup, request: Request::Create, revisions: None }
+}
+
+fn update(before: Setup, after: Setup) -> Case {
+    Case { before, request: Request::Update(after.workload()), revisions: Some(Vec::new()) }
+}
+
+/// `kubectl replace` sends the manifest alone, with no uid.
+fn replace(before: Setup, manifest: Setup) -> Case {
+    let manifest = manifest.with(json!({"metadata": {"uid": ""}}));
+    Case { before, request: Request::Replace(manifest.workload()), revisions: Some(Vec::new()) }
+}
+
+fn release(before: Setup) -> Case {
+    update(before.clone(), before.then_released())
+}
+
+fn revision(number: i64, of: Setup) -> Revision {
+    let workload = of.workload();
+    Revision {
+        uid: number.to_string().into(),
+        number,
+        hashes: Default::default(),
+        template_hash: workload.template_hash,
+        is_off: workload.links_field.is_off(),
+        marked: workload.changed_annotation.is_some(),
+    }
+}
+
+impl Case {
+    fn with_revisions(self, revisions: impl Into<Vec<Revision>>) -> Self {
+        Self { revisions: Some(revisions.into()), ..self }
+    }
+
+    fn before_revisions_are_listed(self) -> Self {
+        Self { revisions: None, ..self }
+    }
+
+    fn decision(&self) -> String {
+        let (inventory, stored) = (self.before.inventory(), self.before.workload());
+        let Some(desk) = Desk::new(&inventory, "shop", &self.before.settings) else { return "Abstain".into() };
+        let decision = match &self.request {
+            Request::Create => desk.workload(&stored, None, None),
+            Request::Update(new) | Request::Replace(new) => {
+                desk.workload(new, Some(&stored), self.revisions.as_deref())
+            }
+        };
+        format!("{decision:?}")
+    }
+}
+
+#[test]
+fn a_new_workload_gets_the_field_unless_there_is_a_reason_not_to() {
+    check(
+        [
+            ("under Enforce", create(web()), "TurnOff"),
+            ("under NextRollout", create(web().mode("NextRollout")), "TurnOff"),
+            ("a Job", create(web().job()), "TurnOff"),
+            ("downtime is the owner's own", create(web().strategy("Recreate")), "TurnOff"),
+            ("with no policy", create(web().no_policy()), "Abstain"),
+            ("under Audit", create(web().mode("Audit")), "Abstain"),
+            ("under Restore", create(web().mode("Restore")), "Abstain"),
+            ("suspended", create(web().policy(json!({"suspend": true}))), "Abstain"),
+            ("a kind that is not listed", create(web().policy(json!({"kinds": ["Job"]}))), "Abstain"),
+            ("explicit", create(web().field(true)), "Abstain"),
+            ("ignored", create(web().ignored()), "Abstain"),
+            ("owned", create(web().owned()), "Abstain"),
+            ("paused", create(web().paused()), "Abstain"),
+            ("a dependent", create(web().dependent()), "Abstain"),
+            ("its Service may come later", create(web().args(&["$(QUEUE_SERVICE_HOST)"])), "Abstain"),
+        ],
+        Case::decision,
+    );
+}
+
+#[test]
+fn an_existing_workload_gets_the_field_only_with_a_release() {
+    let ours_once = || [revision(1, web().our_false())];
+    check(
+        [
+            ("a release", release(web()), "TurnOff"),
+            ("a release, at first", release(web()).before_revisions_are_listed(), "NeedsRevisions"),
+            ("scaling", update(web(), web().replicas(3)), "Abstain"),
+            ("a Job", release(web().job()), "Abstain"),
+            (
+                "a return to an old revision",
+                release(web()).with_revisions([revision(1, web().then_released())]),
+                "Abstain",
+            ),
+            ("the owner drops their own field", update(web().field(false), web().then_released()), "Abstain"),
+            ("rolled back", release(web().in_state("Held(RolledBack)")), "Abstain"),
+            ("removed", release(web().in_state("Held(RemovedByOwner)")), "Abstain"),
+            ("removed, but the ledger lags", release(web().in_state("Applied(Verified)")), "Abstain"),
+            ("removed, with only our annotation to tell", release(web().annotated(CHANGED, "x")), "Abstain"),
+            ("removed, with only a revision to tell", release(web()).with_revisions(ours_once()), "Abstain"),
+            (
+                "the same after a withdrawn intent",
+                release(web().in_state("Withdrawn")).with_revisions(ours_once()),
+                "Abstain",
+            ),
+            ("we took it out ourselves", release(web().in_state("Idle")).with_revisions(ours_once()), "TurnOff"),
+        ],
+        Case::decision,
+    );
+}
+
+#[test]
+fn our_field_is_kept_unless_the_owner_or_the_release_needs_it_gone() {
+    let ours = || web().our_false().in_state("Applied(Verified)");
+    let released = || web().then_released();
+    let had_links = || [revision(1, released())];
+    let with_db = || ours().beside(service("db"));
+    check(
+        [
+            ("a release keeps it", release(ours()), "Abstain"),
+            ("a release, at first", release(ours()).before_revisions_are_listed(), "NeedsRevisions"),
+            ("a patch removes it", update(ours(), web()), "Abstain"),
+            ("the owner sets it", update(ours(), ours().field(true)), "Abstain"),
+            ("a replace carries it over", replace(ours(), web()), "TurnOff"),
+            ("a replace with a release carries it over", replace(ours(), released()), "TurnOff"),
+            ("a revert", release(ours()).with_revisions(had_links()), "TakeOut"),
+            ("a revert by replace", replace(ours(), released()).with_revisions(had_links()), "Abstain"),
+            (
+                "a revert to a template that last ran with links off",
+                release(ours()).with_revisions([revision(1, released()), revision(2, released().our_false())]),
+                "Abstain",
+            ),
+            ("a revert over the limit", release(ours().over_limit()).with_revisions(had_links()), "Abstain"),
+            ("a release that needs a link", update(with_db(), ours().dependent()), "GiveBack"),
+            ("a replace that needs a link", replace(with_db(), web().dependent()), "GiveBack"),
+            ("the same over the limit", replace(with_db().over_limit(), web().dependent()), "TurnOff"),
+        ],
+        Case::decision,
+    );
+}
+
+#[test]
+fn a_pod_gets_the_field_only_where_its_template_is_out_of_reach() {
+    let decision = |(namespace, parent): &(Setup, Option<&str>)| {
+        let inventory = namespace.inventory();
+        let pod = Workload { kind: Kind::Pod, ..web().owned().workload() };
+        let desk = Desk::new(&inventory, "shop", &namespace.settings).unwrap();
+        format!("{:?}", desk.pod(&pod, parent.map(|name| (Kind::Deployment, name))))
+    };
+    check(
+        [
+            ("of an unknown controller", (web(), None), "TurnOff"),
+            ("of a Deployment", (web(), Some("web")), "Abstain"),
+            ("of a Deployment that we have not seen", (web(), Some("other")), "Abstain"),
+            ("of an owned Deployment", (web().owned(), Some("web")), "TurnOff"),
+            ("of one that sets the field", (web().owned().field(true), Some("web")), "Abstain"),
+            ("of one that is ignored", (web().owned().ignored(), Some("web")), "Abstain"),
+        ],
+        decision,
+    );
+}

@@ -1,0 +1,387 @@
+//! Sets up one workload, `web`, for the tables of cases.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use crate::api::ledger::{Entries, Entry};
+use crate::api::policy::Kind;
+use crate::api::{CHANGED, IGNORE, NAME, RETRY};
+use crate::checks::tests::inventory_of;
+use crate::inventory::Inventory;
+use crate::inventory::workload::Workload;
+use crate::plan::evidence::{Evidence, Lineage, PodView};
+use crate::plan::*;
+
+/// Ten seconds after the rollouts in `ledger-v1-states.json` began.
+pub const NOW: i64 = 1010;
+
+pub fn policy(spec: Value) -> Value {
+    let policy =
+        json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkPolicy", "metadata": {"name": "p"}});
+    let defaults = json!({"mode": "Enforce", "kinds": Kind::ALL, "rollout": {"soakSeconds": 0}});
+    merged(policy, json!({"spec": merged(defaults, spec)}))
+}
+
+pub fn service(name: &str) -> Value {
+    let spec = json!({"clusterIP": "10.0.0.1", "ports": [{"port": 80}]});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Deployment that is rolled out and serving.
+pub fn deployment(name: &str, replicas: i32) -> Value {
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "uid": name, "generation": 1},
+        "spec": {"replicas": replicas, "template": {"spec": {"containers": [{"name": "app", "image": "web:1"}]}}},
+        "status": {"observedGeneration": 1, "replicas": replicas, "updatedReplicas": replicas, "availableReplicas": replicas},
+    })
+}
+
+pub fn merged(mut object: Value, patch: Value) -> Value {
+    let Value::Object(fields) = patch else { return patch };
+    for (key, value) in fields {
+        object[&key] = merged(object[&key].take(), value);
+    }
+    object
+}
+
+pub fn ready_pod(name: &str) -> PodView {
+    PodView {
+        name: name.into(),
+        uid: name.into(),
+        lineage: Lineage::Current,
+        created: 1000,
+        ready: true,
+        crash: None,
+        waiting: None,
+    }
+}
+
+pub fn unready_pod(name: &str) -> PodView {
+    PodView { ready: false, ..ready_pod(name) }
+}
+
+pub fn crashing_pod(name: &str) -> PodView {
+    PodView { crash: Some(format!("container app of pod {name} exited with code 1")), ..unready_pod(name) }
+}
+
+#[derive(Clone)]
+pub struct Setup {
+    pub object: Value,
+    policy: Option<Value>,
+    others: Vec<Value>,
+    /// The ledger entry, as it is stored.
+    entry: Option<Value>,
+    pods: Option<Vec<PodView>>,
+    /// Whether a revision carries our annotation, once that has been looked up.
+    history: Option<bool>,
+    pub settings: Settings,
+    now: i64,
+    refusal: Option<Refusal>,
+    available: Load,
+    is_braked: bool,
+    is_watch_failing: bool,
+}
+
+/// A Deployment with one pod and links on, under `Enforce` with no soak.
+pub fn web() -> Setup {
+    Setup {
+        object: deployment("web", 1),
+        policy: Some(policy(json!({}))),
+        others: Vec::new(),
+        entry: None,
+        pods: None,
+        history: None,
+        settings: Settings::default(),
+        now: NOW,
+        refusal: None,
+        available: Load { slots: 10, batches: 1, failures: 5 },
+        is_braked: false,
+        is_watch_failing: false,
+    }
+}
+
+impl Setup {
+    pub fn with(self, patch: Value) -> Self {
+        Self { object: merged(self.object, patch), ..self }
+    }
+
+    fn with_pod_spec(self, patch: Value) -> Self {
+        self.with(json!({"spec": {"template": {"spec": patch}}}))
+    }
+
+    pub fn annotated(self, key: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    /// Sets the field as an owner would.
+    pub fn field(self, value: bool) -> Self {
+        self.with_pod_spec(json!({"enableServiceLinks": value}))
+    }
+
+    /// Sets the field as we do, with both patches sent.
+    pub fn our_false(self) -> Self {
+        self.field(false).annotated(CHANGED, "2026-01-01T00:00:00Z")
+    }
+
+    fn managed_by(self, manager: &str) -> Self {
+        let entry = json!({"manager": manager, "operation": "Update", "fieldsV1": {"f:enableServiceLinks": {}}});
+        self.with(json!({"metadata": {"managedFields": [entry]}}))
+    }
+
+    /// Only our first patch has been sent.
+    pub fn our_false_still_owned(self) -> Self {
+        self.our_false().managed_by(NAME)
+    }
+
+    pub fn revived_false(self) -> Self {
+        self.our_false().managed_by("kubectl")
+    }
+
+    pub fn ignored(self) -> Self {
+        self.annotated(IGNORE, "true")
+    }
+
+    pub fn retried(self, value: &str) -> Self {
+        self.annotated(RETRY, value)
+    }
+
+    pub fn replicas(self, count: i32) -> Self {
+        let status = json!({"replicas": count, "updatedReplicas": count, "availableReplicas": count});
+        self.with(json!({"spec": {"replicas": count}, "status": status}))
+    }
+
+    pub fn status(self, status: Value) -> Self {
+        self.with(json!({"status": status}))
+    }
+
+    pub fn down(self) -> Self {
+        self.status(json!({"availableReplicas": 0}))
+    }
+
+    pub fn paused(self) -> Self {
+        self.with(json!({"spec": {"paused": true}}))
+    }
+
+    pub fn owned(self) -> Self {
+        self.with(json!({"metadata": {"ownerReferences": [{"kind": "Database", "name": "db", "controller": true}]}}))
+    }
+
+    pub fn strategy(self, strategy: &str) -> Self {
+        self.with(json!({"spec": {"strategy": {"type": strategy}}}))
+    }
+
+    pub fn stateful_set(self) -> Self {
+        self.with(json!({"kind": "StatefulSet"})).replicas(2)
+    }
+
+    pub fn job(self) -> Self {
+        self.with(json!({"apiVersion": "batch/v1", "kind": "Job"}))
+    }
+
+    /// This moves the template, so it comes after everything else that changes the template.
+    pub fn cron_job(mut self) -> Self {
+        self.object["spec"] = json!({"jobTemplate": {"spec": self.object["spec"].take()}});
+        self.with(json!({"apiVersion": "batch/v1", "kind": "CronJob"}))
+    }
+
+    fn container(mut self, patch: Value) -> Self {
+        let container = &mut self.object["spec"]["template"]["spec"]["containers"][0];
+        *container = merged(container.take(), patch);
+        self
+    }
+
+    pub fn args(self, args: &[&str]) -> Self {
+        self.container(json!({"args": args}))
+    }
+
+    pub fn dependent(self) -> Self {
+        self.args(&["$(DB_SERVICE_HOST)"]).beside(service("db"))
+    }
+
+    pub fn colliding(self) -> Self {
+        self.args(&["--port", "$DB_PORT"]).beside(service("db"))
+    }
+
+    /// The owner changes the spec, but not the template. Its controller has seen that.
+    pub fn then_edited(self) -> Self {
+        self.with(json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 2}}))
+    }
+
+    pub fn then_released(self) -> Self {
+        self.container(json!({"image": "web:2"})).then_edited()
+    }
+
+    pub fn beside(mut self, object: Value) -> Self {
+        self.others.push(object);
+        self
+    }
+
+    pub fn policy(self, spec: Value) -> Self {
+        Self { policy: self.policy.map(|policy| merged(policy, json!({"spec": spec}))), ..self }
+    }
+
+    pub fn mode(self, mode: &str) -> Self {
+        self.policy(json!({"mode": mode}))
+    }
+
+    pub fn rollout(self, rollout: Value) -> Self {
+        self.policy(json!({"rollout": rollout}))
+    }
+
+    pub fn no_policy(self) -> Self {
+        Self { policy: None, ..self }
+    }
+
+    pub fn over_limit(mut self) -> Self {
+        self.settings.exec_limit = 32 << 10;
+        self.beside(service("large"))
+    }
+
+    /// Gives it the entry that `ledger-v1-states.json` has under this name, made for the workload as it is now.
+    pub fn in_state(self, name: &str) -> Self {
+        let states: Value = serde_json::from_str(include_str!("../../api/testdata/ledger-v1-states.json")).unwrap();
+        assert!(states[name].is_object(), "no stored state is called {name}");
+        self.stored_as(states[name].clone())
+    }
+
+    pub fn stored_as(self, entry: Value) -> Self {
+        let workload = self.workload();
+        let made_for = json!({"generation": workload.generation, "template": format!("{:x}", workload.template_hash)});
+        Self { entry: Some(merged(made_for, entry)), ..self }
+    }
+
+    /// Plans once, and goes on from the entry that this leaves, as it would be read back from the report.
+    pub fn after_a_pass(self) -> Self {
+        Self { entry: self.plan().ledger.get("web").map(|entry| json!(entry)), ..self }
+    }
+
+    pub fn pods(self, pods: impl Into<Vec<PodView>>) -> Self {
+        Self { pods: Some(pods.into()), ..self }
+    }
+
+    pub fn running_well(self) -> Self {
+        self.pods([ready_pod("web-0")])
+    }
+
+    pub fn crashing(self) -> Self {
+        self.pods([crashing_pod("web-0")])
+    }
+
+    pub fn revisions_have_our_annotation(self, have_it: bool) -> Self {
+        Self { history: Some(have_it), ..self }
+    }
+
+    pub fn at(self, now: i64) -> Self {
+        Self { now, ..self }
+    }
+
+    pub fn refused_until(self, retry_at: i64) -> Self {
+        Self { refusal: Some(Refusal { cause: "denied".into(), count: 0, retry_at }), ..self }
+    }
+
+    pub fn cluster_has(self, available: Load) -> Self {
+        Self { available, ..self }
+    }
+
+    pub fn braked(self) -> Self {
+        Self { is_braked: true, ..self }
+    }
+
+    pub fn watch_failing(self) -> Self {
+        Self { is_watch_failing: true, ..self }
+    }
+
+    /// Everything was first seen at time 0.
+    pub fn inventory(&self) -> Inventory {
+        let mut objects = vec![self.object.clone()];
+        objects.extend(self.policy.clone());
+        objects.extend(self.others.clone());
+        if let Some(entry) = &self.entry {
+            let report = json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkReport", "metadata": {"name": NAME}});
+            objects.push(merged(report, json!({"ledger": {"version": 1, "entries": {"web": entry}}})));
+        }
+        inventory_of(objects)
+    }
+
+    pub fn workload(&self) -> Workload {
+        let inventory = inventory_of([self.object.clone()]);
+        Workload::clone(inventory.namespaces["shop"].workloads.values().next().unwrap())
+    }
+
+    pub fn plan(&self) -> Plan {
+        let inventory = self.inventory();
+        let mut evidence = Evidence::default();
+        if let Some(pods) = &self.pods {
+            evidence.pods.insert("web".into(), (self.workload().generation, pods.clone()));
+        }
+        evidence.history = self.history.map(|is_marked| if is_marked { ["web".into()].into() } else { [].into() });
+        let refusals: HashMap<_, _> = self.refusal.iter().map(|refusal| ("web".into(), refusal.clone())).collect();
+        let live = Live {
+            evidence: &evidence,
+            refusals: &refusals,
+            room: self.available,
+            healing_elsewhere: 0,
+            brake: self.is_braked,
+            hold_starts: self.is_watch_failing,
+            steady_since: 0,
+        };
+        let input = Input::as_stored(&inventory, "shop", &inventory.namespaces["shop"], &self.settings, self.now);
+        plan(&Input { live: Some(live), ..input })
+    }
+}
+
+/// The state that the plan leaves `web` in, followed by each write that it asks for.
+pub fn outcome(plan: &Plan) -> String {
+    let mut parts = vec![state_name(&plan.ledger)];
+    parts.extend(plan.effects.actions.iter().map(|action| match action {
+        Action::Patch(..) => "patch".to_string(),
+        Action::Disown(..) => "release ownership".to_string(),
+        Action::DeletePod { name, .. } => format!("delete {name}"),
+    }));
+    parts.extend(plan.effects.notices.iter().map(|event| format!("Event {}", event.reason)));
+    if plan.effects.wants_history {
+        parts.push("list revisions".into());
+    }
+    parts.join(", ")
+}
+
+fn state_name(ledger: &Entries) -> String {
+    use crate::api::ledger::Phase::*;
+    use crate::api::report::Reason;
+    let Some(entry @ Entry { phase, reason, detail, .. }) = ledger.get("web") else { return "Untouched".into() };
+    let (change, undo) = if entry.is_intent() { ("Intended", "UndoIntended") } else { ("Rolling", "Undoing") };
+    match (phase, reason) {
+        (Disabling, _) => format!("{change}(Disable)"),
+        (Restoring, _) => format!("{change}(Restore)"),
+        (Returning, _) => format!("{change}(Return)"),
+        (UndoingDisable, _) => format!("{undo}(Disable)"),
+        (UndoingRestore, _) => format!("{undo}(Restore)"),
+        (Released, _) => "Observing".into(),
+        (Changed, Some(Reason::Unverified)) if detail.is_some() => "Applied(ReleaseFailed)".into(),
+        (Changed, Some(Reason::Unverified)) => "Applied(NoPodsYet)".into(),
+        (Changed, Some(Reason::StillDown)) => "Applied(DownAtLimit)".into(),
+        (Changed, Some(reason)) => format!("Applied({reason})"),
+        (Changed, None) => "Applied(Unjudged)".into(),
+        (RolledBack, _) => "Held(RolledBack)".into(),
+        (RestoreFailed, _) => "Held(RestoreFailed)".into(),
+        (Removed, _) => "Held(RemovedByOwner)".into(),
+        (Idle, Some(Reason::Queued)) => "Withdrawn".into(),
+        (Idle, _) => "Idle".into(),
+    }
+}
+
+/// Runs every case, and fails with all those whose result is not the expected one.
+#[track_caller]
+pub fn check<Case>(cases: impl IntoIterator<Item = (&'static str, Case, &'static str)>, run: impl Fn(&Case) -> String) {
+    let mut failures = Vec::new();
+    for (name, case, expected) in cases {
+        let seen = run(&case);
+        if seen != expected {
+            failures.push(format!("{name}\n  expected: {expected}\n  saw:      {seen}"));
+        }
+    }
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
