@@ -2,17 +2,19 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::cluster::client::Client;
-use crate::cluster::{Cluster, list};
+use crate::cluster::clock::SystemClock;
+use crate::cluster::{Cache, list};
 use crate::fixture::{STANDARD, Shape};
 use crate::harness::objects::Manifest;
-use crate::harness::{RUNTIME, binary, run};
+use crate::harness::{binary, run};
 use crate::inventory::resource::Resource;
 use crate::measure::{mebibytes, quantile, row, scratch, seconds};
+use crate::plan::budget::ClusterBudget;
 use crate::plan::{Input, Settings, plan};
 use crate::telemetry::metrics::Metrics;
 
@@ -74,21 +76,23 @@ pub fn files() {
 
 /// In a process of its own, so that memory starts from nothing. Prints seconds, MiB and a scrape's seconds.
 pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
-    let _inside = RUNTIME.enter();
-    // It is never asked for anything.
-    let client = Client::new(kube::Config::new("http://127.0.0.1:1".parse().unwrap()), Duration::from_secs(1)).unwrap();
-    let cluster = Cluster::new(client);
-    let (metrics, before) = (Metrics::new(cluster.clone()), mebibytes(std::process::id(), "VmRSS").unwrap());
-    let (mut time, mut inventory) = (0.0, cluster.inventory.write());
+    let cache = Cache::new(Arc::new(SystemClock));
+    let mut budget = ClusterBudget::new(Default::default());
+    let (metrics, before) = (Metrics::new(cache.clone()), mebibytes(std::process::id(), "VmRSS").unwrap());
+    let (mut time, mut inventory) = (0.0, cache.inventory.write());
     for (namespace, object) in (Shape { namespaces, services, workloads }).objects() {
-        let source = Resource::of(object["apiVersion"].text(), object["kind"].text()).unwrap();
+        let resource = Resource::of(object["apiVersion"].text(), object["kind"].text()).unwrap();
         let json = object.with(json!({"metadata": {"namespace": namespace}})).to_string();
-        time += seconds(|| inventory.apply(source, list::reduce(source, json.as_bytes()).unwrap().0, 0));
+        time += seconds(|| inventory.apply(resource, list::reduce(resource, json.as_bytes()).unwrap().0, 0));
     }
     let settings = &Settings::default();
     for (name, namespace) in &inventory.namespaces {
         let input = Input::as_stored(&inventory, name, namespace, settings, 0);
-        time += seconds(|| metrics.board.lock().post(name, Some(plan(&input).summary), Default::default()));
+        time += seconds(|| {
+            let summary = plan(&input).summary;
+            budget.update(name, summary.demand.clone());
+            cache.summaries.write().insert(name.clone(), Arc::new(summary));
+        });
     }
     drop(inventory);
     let memory = mebibytes(std::process::id(), "VmRSS").unwrap() - before;

@@ -50,15 +50,15 @@ pub fn provider() -> rustls::crypto::CryptoProvider {
 
 /// What each new connection is served.
 #[derive(Debug, Default)]
-pub struct Serving(RwLock<Option<Arc<CertifiedKey>>>);
+pub struct ServedCertificate(RwLock<Option<Arc<CertifiedKey>>>);
 
-impl ResolvesServerCert for Serving {
+impl ResolvesServerCert for ServedCertificate {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
         self.0.read().clone()
     }
 }
 
-impl Serving {
+impl ServedCertificate {
     /// A pair that doesn't match, as when files are half replaced, leaves the last one in service.
     fn set(&self, certificate: &[u8], key: &[u8]) -> Result<(), Error> {
         let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<Vec<_>, _>>()?;
@@ -76,56 +76,61 @@ impl Serving {
     }
 }
 
-pub struct Keeper {
+pub struct CertificateKeeper {
     pub webhook: Webhook,
-    pub serving: Arc<Serving>,
-    /// Of the MutatingWebhookConfiguration. The Secret is `<name>-webhook`.
+    pub served: Arc<ServedCertificate>,
+    /// The name of the MutatingWebhookConfiguration. The Secret is `<name>-webhook`.
     pub name: String,
     pub directory: Option<PathBuf>,
     pub lifetime: Duration,
 }
 
-impl Keeper {
+impl CertificateKeeper {
     pub async fn run(self) {
-        let (mut trusted_since, mut said) = (HashMap::new(), None);
+        let (mut trusted_since, mut logged_error) = (HashMap::new(), None);
         loop {
-            match self.round(&mut trusted_since).await {
-                Ok(()) => said = None,
+            match self.refresh(&mut trusted_since).await {
+                Ok(()) => logged_error = None,
                 // Another replica went first.
                 Err(Error::Api(_, error)) if error.kind == ErrorKind::Conflict => {}
-                Err(error) if said.replace(error.to_string()) != said => {
-                    tracing::warn!(%error, "can't keep the webhook's certificate up to date")
+                Err(error) if logged_error != Some(error.to_string()) => {
+                    tracing::warn!(%error, "can't keep the webhook's certificate up to date");
+                    logged_error = Some(error.to_string());
                 }
                 Err(_) => {}
             }
-            let is_serving = self.serving.0.read().is_some();
-            tokio::time::sleep(if is_serving {
-                (self.lifetime / 20).min(Duration::from_secs(5))
-            } else {
-                Duration::from_millis(500)
-            })
-            .await;
+            let is_serving = self.served.0.read().is_some();
+            let period =
+                if is_serving { (self.lifetime / 20).min(Duration::from_secs(5)) } else { Duration::from_millis(500) };
+            tokio::time::sleep(period).await;
         }
     }
 
     async fn patch(&self, path: &str, media_type: &str, patch: Value) -> Result<(), ApiError> {
         self.webhook
-            .cluster
             .client
             .send(Method::PATCH, &with_query(path, &[("fieldManager", NAME)]), Some((media_type, &patch)))
             .await
             .map(drop)
     }
 
-    async fn round(&self, trusted_since: &mut HashMap<String, i64>) -> Result<(), Error> {
-        let loaded = self.directory.as_ref().map(|directory| self.serving.load(directory));
+    /// `trusted_since` holds, for each certificate in the CA bundle, when we first saw it there.
+    async fn refresh(&self, trusted_since: &mut HashMap<String, i64>) -> Result<(), Error> {
+        let loaded = self.directory.as_ref().map(|directory| self.served.load(directory));
         let path =
             item(&collection("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", None), &self.name);
         let failed = |error| Error::Api(format!("MutatingWebhookConfiguration {}", self.name), error);
-        let configuration = self.webhook.cluster.client.get::<MutatingWebhookConfiguration>(&path).await;
+        let configuration = self.webhook.client.get::<MutatingWebhookConfiguration>(&path).await;
+        // A change of the configuration may change whether the webhook is reached, so namespaces probe it again.
         let state = digest(&configuration.as_ref().ok().map(|configuration| &configuration.webhooks));
-        if self.webhook.options.webhook.as_ref().is_some_and(|last| last.swap(state, Ordering::Relaxed) != state) {
-            self.webhook.cluster.touch([Touched::Everything]);
+        if self
+            .webhook
+            .options
+            .webhook_configuration
+            .as_ref()
+            .is_some_and(|last| last.swap(state, Ordering::Relaxed) != state)
+        {
+            self.webhook.cache.touch([Touched::Everything]);
         }
         let configuration = configuration.map_err(failed)?;
         if let Some(loaded) = loaded {
@@ -158,7 +163,7 @@ impl Keeper {
         if let Some(chosen) =
             rotation::to_serve(&certificates, |own| trusted_since.get(&own.certificate).map(|since| now() - since))
         {
-            self.serving.set(chosen.certificate.as_bytes(), chosen.key.as_bytes())?;
+            self.served.set(chosen.certificate.as_bytes(), chosen.key.as_bytes())?;
             self.webhook.metrics.certificate_expiry.set(chosen.expires);
         }
         let bundle: String = certificates.iter().map(|own| own.certificate.as_str()).collect();
@@ -177,7 +182,7 @@ impl Keeper {
         let (namespace, name) = (&self.webhook.options.settings.own_namespace, format!("{}-webhook", self.name));
         let path = item(&collection("v1", "secrets", Some(namespace)), &name);
         let failed = |error| Error::Api(format!("Secret {namespace}/{name}"), error);
-        let secret: Secret = self.webhook.cluster.client.get(&path).await.map_err(failed)?;
+        let secret: Secret = self.webhook.client.get(&path).await.map_err(failed)?;
         let stored = secret.data.as_ref().and_then(|data| data.get(SECRET_KEY));
         let mut certificates: Vec<Certificate> =
             stored.and_then(|json| serde_json::from_slice(&json.0).ok()).unwrap_or_default();

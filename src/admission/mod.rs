@@ -21,43 +21,45 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use self::certificates::Serving;
+use self::certificates::ServedCertificate;
 use self::review::{Outcome, Review};
-use crate::cluster::{Cluster, lookup};
+use crate::cluster::client::Client;
+use crate::cluster::{Cache, lookup};
 use crate::controller::Options;
 use crate::telemetry::metrics::Metrics;
 
 /// The API server takes requests of up to 3 MiB, and a review of an update holds two objects.
 const BODY_BYTES: usize = 7 << 20;
 /// For a handshake, and for a body. The API server gives up on us after 3 seconds.
-const PATIENCE: Duration = Duration::from_secs(2);
-const CONNECTIONS: usize = 512;
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_CONNECTIONS: usize = 512;
 
 pub struct Webhook {
-    pub cluster: Arc<Cluster>,
+    pub client: Client,
+    pub cache: Arc<Cache>,
     pub options: Arc<Options>,
     pub metrics: Arc<Metrics>,
 }
 
-pub fn acceptor(serving: Arc<Serving>) -> Result<TlsAcceptor, rustls::Error> {
+pub fn acceptor(served: Arc<ServedCertificate>) -> Result<TlsAcceptor, rustls::Error> {
     let tls = rustls::ServerConfig::builder_with_provider(certificates::provider().into())
         .with_safe_default_protocol_versions()?;
-    Ok(Arc::new(tls.with_no_client_auth().with_cert_resolver(serving)).into())
+    Ok(Arc::new(tls.with_no_client_auth().with_cert_resolver(served)).into())
 }
 
 pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, webhook: Webhook) {
     let routes = Router::new().route("/admit", post(admit)).with_state(Arc::new(webhook));
-    let places = Arc::new(Semaphore::new(CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = connections.clone().acquire_owned().await {
         let Ok((socket, _)) = listener.accept().await else {
-            // Out of file descriptors, most likely.
+            // We are most likely out of file descriptors.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         let (acceptor, service) = (acceptor.clone(), TowerToHyperService::new(routes.clone()));
         tokio::spawn(async move {
             let _ = socket.set_nodelay(true);
-            if let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(socket)).await {
+            if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, acceptor.accept(socket)).await {
                 // This also closes idle connections. It is above the API server's own 90 seconds, so that
                 // we never close one just as it is used.
                 let mut http = hyper::server::conn::http1::Builder::new();
@@ -67,7 +69,7 @@ pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, webhook: Webhoo
                     .serve_connection(TokioIo::new(stream), service)
                     .await;
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
@@ -82,10 +84,12 @@ async fn admit(State(webhook): State<Arc<Webhook>>, body: Body) -> Response {
     if axum::body::HttpBody::size_hint(&body).lower() > BODY_BYTES as u64 {
         return too_large();
     }
-    let bytes = match timeout(PATIENCE, axum::body::to_bytes(body, BODY_BYTES)).await {
+    let bytes = match timeout(READ_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES)).await {
         Ok(Ok(bytes)) => bytes,
         Ok(Err(_)) => return too_large(),
-        Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {PATIENCE:?}")),
+        Err(_) => {
+            return refuse(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {READ_TIMEOUT:?}"));
+        }
     };
     let mut started = Instant::now();
     let review = match Review::parse(&bytes) {
@@ -94,19 +98,17 @@ async fn admit(State(webhook): State<Arc<Webhook>>, body: Body) -> Response {
             return refuse(StatusCode::BAD_REQUEST, format!("not an admission.k8s.io/v1 AdmissionReview: {error}"));
         }
     };
-    let decide = |revisions| match webhook.cluster.has_listed() {
-        true => review.decide(&webhook.cluster.inventory.read(), &webhook.options, revisions),
-        false => Outcome::default(),
-    };
-    let mut outcome = decide(None);
+    let decide =
+        |revisions: Option<&[_]>| review.decide(&webhook.cache.inventory.read(), &webhook.options.settings, revisions);
+    // An inventory that is still being listed could lack the Service that a workload depends on.
+    let mut outcome = if webhook.cache.watches.has_listed() { decide(None) } else { Outcome::default() };
     if let Some(old) = review.old().filter(|_| outcome.needs_revisions) {
-        let (client, asked) = (&webhook.cluster.client, Instant::now());
-        let revisions = client.bounded(PATIENCE, lookup::revisions(client, review.namespace(), old)).await;
+        let (client, asked) = (&webhook.client, Instant::now());
+        let revisions = client.bounded(READ_TIMEOUT, lookup::revisions(client, review.namespace(), old)).await;
+        // The metric measures our own time, and not the API server's.
         started += asked.elapsed();
         match &revisions {
-            Ok(revisions) => {
-                outcome = review.decide(&webhook.cluster.inventory.read(), &webhook.options, Some(revisions))
-            }
+            Ok(revisions) => outcome = decide(Some(revisions)),
             // It may be a rollback, so it goes through as it came.
             Err(error) => {
                 tracing::warn!(namespace = review.namespace(), name = %old.name, %error, "can't list revisions; left the release as it is")

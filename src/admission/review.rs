@@ -1,7 +1,8 @@
 //! An AdmissionReview in, and one out. The answer is a JSON patch of our two fields, so whatever
 //! our types don't know survives.
 
-use k8s_openapi::ByteString;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::value::RawValue;
@@ -10,18 +11,18 @@ use serde_json::{Value, json};
 use crate::api::policy::Kind;
 use crate::api::{CHANGED, NAME, PROBE, RETURNED};
 use crate::checks::ingest::{ingest, workload_object};
-use crate::controller::Options;
 use crate::inventory::resource::Resource;
 use crate::inventory::workload::{LinksField, Workload};
 use crate::inventory::{Inventory, Record};
 use crate::links::Str;
 use crate::links::variables::LinkedService;
-use crate::plan::admit::{Decision, Desk};
+use crate::plan::Settings;
+use crate::plan::admission::{Admission, Decision};
 use crate::plan::evidence::Revision;
 
 /// The API server cuts warnings to this length once there are 4,096 characters of them.
 const WARNING_BYTES: usize = 256;
-const WARNINGS: usize = 8;
+const MAX_WARNINGS: usize = 8;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,9 +55,16 @@ enum Subject {
     Other,
     Probe,
     Service(Str, LinkedService),
-    Workload(Box<Workload>, Option<Box<Workload>>),
-    /// With the watched workload that it comes from.
-    Pod(Box<Workload>, Option<(Kind, Str)>),
+    Create(Box<Workload>),
+    Update {
+        new: Box<Workload>,
+        old: Box<Workload>,
+    },
+    /// `parent` is the workload that the Pod comes from, if that is of a kind that we watch.
+    CreatePod {
+        pod: Box<Workload>,
+        parent: Option<(Kind, Str)>,
+    },
 }
 
 pub struct Review {
@@ -98,81 +106,69 @@ impl Review {
     }
 
     pub fn old(&self) -> Option<&Workload> {
-        if let Subject::Workload(_, old) = &self.subject { old.as_deref() } else { None }
+        if let Subject::Update { old, .. } = &self.subject { Some(old) } else { None }
     }
 
-    pub fn decide(&self, inventory: &Inventory, options: &Options, revisions: Option<&[Revision]>) -> Outcome {
-        let mut outcome = Outcome::default();
-        let desk = options
-            .namespace(inventory, &self.namespace)
-            .and_then(|_| Desk::new(inventory, &self.namespace, &options.settings));
-        let (workload, decision) = match (&self.subject, &desk) {
-            (Subject::Probe, _) => return Outcome { patch: vec![self.annotate(PROBE, "seen")], ..outcome },
-            (Subject::Service(name, linked), Some(desk)) => {
-                return Outcome { warnings: desk.service_warnings(name, linked), ..outcome };
+    pub fn decide(&self, inventory: &Inventory, settings: &Settings, revisions: Option<&[Revision]>) -> Outcome {
+        let admission = settings
+            .managed_namespace(inventory, &self.namespace)
+            .and_then(|_| Admission::new(inventory, &self.namespace, settings));
+        let (workload, decision, admission) = match (&self.subject, &admission) {
+            (Subject::Probe, _) => return Outcome { patch: vec![self.annotate(PROBE, "seen")], ..Outcome::default() },
+            (Subject::Other, _) | (_, None) => return Outcome::default(),
+            (Subject::Service(name, service), Some(admission)) => {
+                return Outcome { warnings: admission.service_warnings(name, service), ..Outcome::default() };
             }
-            (Subject::Workload(new, old), Some(desk)) => (new, desk.workload(new, old.as_deref(), revisions)),
-            (Subject::Pod(pod, parent), Some(desk)) => {
-                (pod, desk.pod(pod, parent.as_ref().map(|(kind, name)| (*kind, name.as_str()))))
+            (Subject::Create(new), Some(admission)) => (new, admission.create(new), admission),
+            (Subject::Update { new, old }, Some(admission)) => (new, admission.update(new, old, revisions), admission),
+            (Subject::CreatePod { pod, parent }, Some(admission)) => {
+                let parent = parent.as_ref().map(|(kind, name)| (*kind, name.as_str()));
+                (pod, admission.create_pod(pod, parent), admission)
             }
-            _ => return outcome,
         };
-        let field = workload.kind.pointer("spec.enableServiceLinks");
-        let mut result = Workload::clone(workload);
+        let warnings = admission.workload_warnings(workload, self.old(), decision);
+        Outcome {
+            patch: self.patch_for(decision, workload),
+            needs_revisions: decision == Decision::NeedsRevisions,
+            warnings: warnings.iter().map(|finding| format!("{}: {}", finding.path, finding.message)).collect(),
+        }
+    }
+
+    fn patch_for(&self, decision: Decision, workload: &Workload) -> Vec<Value> {
+        let field = || workload.kind.pointer("spec.enableServiceLinks");
+        let remove_field = || json!({"op": "remove", "path": field()});
         match decision {
-            Decision::Abstain => {}
-            Decision::NeedsRevisions => outcome.needs_revisions = true,
+            Decision::Abstain | Decision::NeedsRevisions => Vec::new(),
             Decision::TurnOff => {
-                let now = crate::api::changed_at(jiff::Timestamp::now());
-                let mark = self
-                    .old()
-                    .and_then(|old| old.changed_annotation.as_deref())
-                    .filter(|_| self.old().is_some_and(|old| old.links_field.is_off()));
-                outcome.patch = vec![
-                    json!({"op": "add", "path": field, "value": false}),
-                    self.annotate(CHANGED, mark.unwrap_or(&now)),
-                ];
-                result.links_field = LinksField::OurFalse;
+                // A field that is carried over keeps the time at which it was first set.
+                let carried_over =
+                    self.old().filter(|old| old.links_field.is_off()).and_then(|old| old.changed_annotation.as_ref());
+                let changed_at =
+                    carried_over.map_or_else(|| crate::api::changed_at(jiff::Timestamp::now()), Str::to_string);
+                vec![json!({"op": "add", "path": field(), "value": false}), self.annotate(CHANGED, &changed_at)]
             }
-            Decision::GiveBack => {
-                outcome.patch.extend(workload.links_field.is_off().then(|| json!({"op": "remove", "path": field})));
-                outcome.patch.push(self.annotate(CHANGED, RETURNED));
-                result.links_field = LinksField::Unset;
+            Decision::GiveBack if workload.links_field.is_off() => {
+                vec![remove_field(), self.annotate(CHANGED, RETURNED)]
             }
-            Decision::TakeOut => {
-                outcome.patch = vec![
-                    json!({"op": "remove", "path": field}),
-                    json!({"op": "remove", "path": annotation_path(CHANGED)}),
-                ];
-                result.links_field = LinksField::Unset;
-            }
+            Decision::GiveBack => vec![self.annotate(CHANGED, RETURNED)],
+            Decision::TakeOut => vec![remove_field(), json!({"op": "remove", "path": annotation_path(CHANGED)})],
         }
-        // Scaling is no moment of a mistake, and a controller has nobody to show warnings to.
-        let is_heard =
-            workload.owner.is_none() && self.old().is_none_or(|old| old.template_hash != workload.template_hash);
-        if let Some(desk) = desk.filter(|_| is_heard) {
-            outcome.warnings = desk
-                .workload_warnings(&result)
-                .iter()
-                .map(|finding| format!("{}: {}", finding.path, finding.message))
-                .collect();
-        }
-        outcome
     }
 
     fn annotate(&self, key: &str, value: &str) -> Value {
-        match self.has_annotations {
-            true => json!({"op": "add", "path": annotation_path(key), "value": value}),
-            false => json!({"op": "add", "path": "/metadata/annotations", "value": {key: value}}),
+        if self.has_annotations {
+            json!({"op": "add", "path": annotation_path(key), "value": value})
+        } else {
+            json!({"op": "add", "path": "/metadata/annotations", "value": {key: value}})
         }
     }
 
     pub fn answer(&self, outcome: Outcome) -> Value {
-        let warnings: Vec<_> = outcome.warnings.iter().take(WARNINGS).map(|text| warning(text)).collect();
+        let warnings: Vec<_> = outcome.warnings.iter().take(MAX_WARNINGS).map(|text| warning(text)).collect();
         let mut response = json!({"uid": self.uid, "allowed": true, "warnings": warnings});
         if !outcome.patch.is_empty() {
             response["patchType"] = "JSONPatch".into();
-            response["patch"] = json!(ByteString(Value::from(outcome.patch).to_string().into_bytes()));
+            response["patch"] = BASE64_STANDARD.encode(Value::from(outcome.patch).to_string()).into();
         }
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     }
@@ -192,7 +188,7 @@ fn warning(text: &str) -> String {
     }
 }
 
-/// The same type as watches read with. Each further one puts a copy of every parser in the binary.
+/// Watches read with this same type. Each further type of reader would put a copy of every parser in the binary.
 fn reader(object: &RawValue) -> serde_json::Deserializer<serde_json::de::SliceRead<'_>> {
     serde_json::Deserializer::from_slice(object.get().as_bytes())
 }
@@ -210,6 +206,7 @@ fn subject(request: &Request) -> Option<Subject> {
     };
     match resource {
         Resource::Report if request.options["dryRun"].is_array() => Some(Subject::Probe),
+        // Our own patches must pass as they are.
         _ if request.options["fieldManager"] == NAME => None,
         Resource::Service => match ingest(resource, &mut reader(object)).ok()?.0 {
             crate::inventory::Item { name, record: Record::Service(linked, _), .. } => {
@@ -218,9 +215,9 @@ fn subject(request: &Request) -> Option<Subject> {
             _ => None,
         },
         Resource::Workload(Kind::Pod) if is_create => pod(object),
-        Resource::Workload(_) if is_create => Some(Subject::Workload(workload(object)?, None)),
+        Resource::Workload(_) if is_create => Some(Subject::Create(workload(object)?)),
         Resource::Workload(kind) if request.operation == "UPDATE" && Kind::MUTABLE.contains(&kind) => {
-            Some(Subject::Workload(workload(object)?, Some(workload(request.old_object?)?)))
+            Some(Subject::Update { new: workload(object)?, old: workload(request.old_object?)? })
         }
         _ => None,
     }
@@ -246,5 +243,5 @@ fn pod(object: &RawValue) -> Option<Subject> {
             }
             _ => None,
         };
-    Some(Subject::Pod(pod, parent))
+    Some(Subject::CreatePod { pod, parent })
 }

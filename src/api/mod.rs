@@ -3,6 +3,7 @@
 pub mod error;
 pub mod finding;
 pub mod ledger;
+pub mod migration;
 pub mod policy;
 pub mod report;
 pub mod status;

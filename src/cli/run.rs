@@ -12,12 +12,14 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::Error;
 use super::flags::{Connection, Rules, duration};
-use crate::admission::certificates::{Keeper, Serving};
+use crate::admission::certificates::{CertificateKeeper, ServedCertificate};
 use crate::admission::{self, Webhook};
 use crate::api::policy::Selector;
-use crate::cluster::Cluster;
+use crate::cluster::clock::SystemClock;
+use crate::cluster::{Cache, watch};
 use crate::controller::lease::Election;
 use crate::controller::{self, Options};
+use crate::inventory::resource::Resource;
 use crate::plan::Settings;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::{self, LogFormat};
@@ -62,7 +64,7 @@ pub struct Args {
     webhook_cert_lifetime: Duration,
     #[arg(long, value_enum, default_value = "json")]
     log_format: LogFormat,
-    /// error, warn or info
+    /// error, warn, info or debug
     #[arg(long, default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
     #[command(flatten)]
@@ -107,66 +109,78 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let settings = args.rules.settings()?;
     let client = args.connection.connect(false).await?;
     let own_namespace = args.operator_namespace.as_deref().unwrap_or(client.default_namespace());
-    // Unique for each start: a restarted pod must not take its earlier self's Lease for its own.
+    // This is unique for each start, since a restarted pod must not take its earlier self's Lease for its own.
     let host: String = std::env::var("HOSTNAME").unwrap_or_else(|_| args.name.clone()).chars().take(100).collect();
     let identity = format!("{host}_{:08x}", crate::api::digest(&(jiff::Timestamp::now(), std::process::id())) as u32);
+    let namespace_selector =
+        Selector { match_labels: args.namespace_selector.iter().cloned().collect(), ..Selector::default() };
     let options = Arc::new(Options {
-        settings: Settings { own_namespace: own_namespace.into(), ..settings },
-        namespaces: Selector { match_labels: args.namespace_selector.iter().cloned().collect(), ..Selector::default() },
+        settings: Settings { own_namespace: own_namespace.into(), namespace_selector, ..settings },
         max_concurrent_rollouts: args.max_concurrent_rollouts,
         max_failures: args.max_failures,
-        max_writes_per_second: args.max_writes_per_second,
+        max_writes_per_second: Some(args.max_writes_per_second).filter(|limit| *limit > 0),
+        request_timeout: client.timeout,
         identity: identity.clone(),
-        webhook: args.webhook_addr.map(|_| Arc::default()),
+        webhook_configuration: args.webhook_addr.map(|_| Arc::default()),
     });
     tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
-    let cluster = Cluster::new(client.clone());
-    let metrics = Arc::new(Metrics::new(cluster.clone()));
+    let cache = Cache::new(Arc::new(SystemClock));
+    let metrics = Arc::new(Metrics::new(cache.clone()));
 
     let mut tasks = tokio::task::JoinSet::new();
     let admin =
-        axum::serve(listen("admin-addr", args.admin_addr).await?, telemetry::routes(metrics.clone(), cluster.clone()));
+        axum::serve(listen("admin-addr", args.admin_addr).await?, telemetry::routes(metrics.clone(), cache.clone()));
     tasks.spawn(admin.into_future().map(drop));
     if let Some(address) = args.webhook_addr {
-        let serving = Arc::new(Serving::default());
+        let served = Arc::new(ServedCertificate::default());
         if let Some(directory) = &args.webhook_cert_dir {
-            serving.load(directory).map_err(|error| Error::Input(format!("--webhook-cert-dir: {error}")))?;
+            served.load(directory).map_err(|error| Error::Input(format!("--webhook-cert-dir: {error}")))?;
         }
-        let webhook = || Webhook { cluster: cluster.clone(), options: options.clone(), metrics: metrics.clone() };
-        let acceptor = admission::acceptor(serving.clone()).map_err(std::io::Error::other)?;
+        let webhook = || Webhook {
+            client: client.clone(),
+            cache: cache.clone(),
+            options: options.clone(),
+            metrics: metrics.clone(),
+        };
+        let acceptor = admission::acceptor(served.clone()).map_err(std::io::Error::other)?;
         tasks.spawn(admission::serve(listen("webhook-addr", address).await?, acceptor, webhook()));
         let (name, directory, lifetime) =
             (args.name.clone(), args.webhook_cert_dir.clone(), args.webhook_cert_lifetime);
-        tasks.spawn(Keeper { webhook: webhook(), serving, name, directory, lifetime }.run());
+        tasks.spawn(CertificateKeeper { webhook: webhook(), served, name, directory, lifetime }.run());
     }
 
     let mut election = args
         .leader_elect
         .then(|| Election::new(client.clone(), own_namespace, &args.name, identity, args.lease_duration));
-    // Tried before the first list, so that a replica that leads at once needs no second one.
-    let mut leads = match &mut election {
+    // The Lease is tried before the first list, so that a replica that leads at once needs no second one.
+    let mut is_leader = match &mut election {
         Some(election) => election.try_lead().await,
         None => true,
     };
-    cluster.start_watches().for_each(|watch| drop(tasks.spawn(watch)));
-    let term = |fence| controller::run(cluster.clone(), metrics.clone(), options.clone(), fence, stop.clone());
+    for resource in Resource::WATCHED {
+        tasks.spawn(watch::run(client.clone(), cache.clone(), resource));
+    }
+    let lead = |deadline| {
+        controller::run(client.clone(), cache.clone(), metrics.clone(), options.clone(), deadline, stop.clone())
+    };
     let work = async {
-        let Some(mut election) = election else { return term(None).await };
+        let Some(mut election) = election else { return lead(None).await };
         loop {
-            if !std::mem::take(&mut leads) {
+            if !is_leader {
                 tracing::info!("standing by");
                 tokio::select! {
-                    () = election.acquire() => cluster.refresh(),
+                    () = election.acquire() => cache.watches.start_new_epoch(),
                     () = stop.clone() => return,
                 }
             }
             tracing::info!("leading");
-            let fence = election.fence.clone();
+            let deadline = election.write_deadline.clone();
             tokio::select! {
                 biased;
                 () = election.hold() => tracing::warn!("could not renew the Lease in time; stopped writing"),
-                () = term(Some(fence)) => return election.release().await,
+                () = lead(Some(deadline)) => return election.release().await,
             }
+            is_leader = false;
         }
     };
     tokio::select! {

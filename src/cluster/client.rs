@@ -46,7 +46,7 @@ impl Client {
         tokio::time::timeout(limit, work).await.map_err(late)?
     }
 
-    pub fn broken(&self, error: &dyn std::error::Error) -> ApiError {
+    pub fn unreachable(&self, error: &dyn std::error::Error) -> ApiError {
         let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
         ApiError::no_answer(format!("can't reach the API server at {}: {cause}", self.server))
     }
@@ -68,7 +68,7 @@ impl Client {
         match self.bounded(self.timeout, async { Ok(self.inner.request_stream(request).await) }).await? {
             Ok(stream) => Ok(Box::pin(stream)),
             Err(kube::Error::Api(status)) => Err(ApiError::from_status(status.code, &status.message)),
-            Err(error) => Err(self.broken(error.source().unwrap_or(&error))),
+            Err(error) => Err(self.unreachable(error.source().unwrap_or(&error))),
         }
     }
 
@@ -84,7 +84,7 @@ impl Client {
                 .await?
                 .read_to_end(&mut answer)
                 .await
-                .map_err(|error| self.broken(&error))?;
+                .map_err(|error| self.unreachable(&error))?;
             Ok(answer)
         })
         .await

@@ -44,7 +44,7 @@ pub async fn pods(client: &Client, namespace: &str, workload: &Workload) -> Resu
 }
 
 /// The workloads of a namespace that have a retained revision with our annotation.
-pub async fn history(client: &Client, namespace: &str) -> Result<HashSet<Str>, ApiError> {
+pub async fn changed_before(client: &Client, namespace: &str) -> Result<HashSet<Str>, ApiError> {
     let marked = |RevisionObject { metadata, .. }| {
         metadata.annotation(api::CHANGED).and(metadata.controller()).map(|owner| owner.uid.clone())
     };

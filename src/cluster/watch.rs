@@ -7,160 +7,184 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::AsyncBufReadExt;
+use futures::{AsyncBufRead, AsyncBufReadExt};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::backoff::Backoff;
-use super::client::JSON;
+use super::client::{Client, JSON};
 use super::paths::{collection_of, with_query};
-use super::{Cluster, list, now};
+use super::{Cache, list};
 use crate::api::error::{ApiError, ErrorKind};
 use crate::inventory::object::Object;
 use crate::inventory::resource::Resource;
+use crate::plan::operator::backoff;
 
 /// How often to ask whether another project's CRD has been installed.
-const DISCOVERY: Duration = Duration::from_secs(10);
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(10);
+/// An expired resourceVersion is refused inside the stream, so a watch counts as working only after this long.
+const PROOF: Duration = Duration::from_millis(500);
 
-pub async fn run(cluster: Arc<Cluster>, resource: Resource) {
-    let mut epochs = cluster.epoch.subscribe();
+/// Returns only if the cluster has gone back in time. The newer view of an object always wins, so the
+/// inventory could never follow.
+#[tracing::instrument(name = "watch", skip_all, fields(resource = resource.plural()))]
+pub async fn run(client: Client, cache: Arc<Cache>, resource: Resource) {
+    let mut epochs = cache.watches.epochs();
     loop {
         let epoch = *epochs.borrow_and_update();
+        let mut watcher =
+            Watcher { client: &client, cache: &cache, resource, epoch, resource_version: None, failures: 0 };
         tokio::select! {
-            () = follow(&cluster, resource, epoch) => return,
+            () = watcher.run() => return,
             _ = epochs.changed() => {}
         }
     }
 }
 
-/// Returns only if the cluster has gone back in time, since the newer view of an object always wins.
-async fn follow(cluster: &Cluster, resource: Resource, epoch: u64) {
-    let mut backoff = Backoff::default();
-    let (mut version, mut highest) = (None::<String>, 0);
-    loop {
-        let number = version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(highest);
-        if std::mem::replace(&mut highest, number) > number {
-            return tracing::error!(
-                resource = resource.plural(),
-                "resourceVersions went back, as after a restore of etcd; exiting to start afresh"
-            );
-        }
-        let result = match &mut version {
-            None => relist(cluster, resource, epoch).await.map(|listed| version = listed),
-            Some(version) => watch(cluster, resource, version, &mut backoff).await,
-        };
-        let Err(error) = result else { continue };
-        // 504 is how the API server refuses a version that it has not reached, after a restore of etcd.
-        if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Expired | ErrorKind::Timeout) {
-            version = None;
-        }
-        cluster.watch_failed(resource, &error);
-        backoff.fail(error.to_string());
-        sleep(backoff.remaining().unwrap_or_default()).await;
-    }
-}
-
-/// `None` after waiting for a CRD that was absent.
-async fn relist(cluster: &Cluster, resource: Resource, epoch: u64) -> Result<Option<String>, ApiError> {
-    // A relist is also what follows an upgrade of the API server.
-    if resource == Resource::Namespace {
-        let minor = cluster.client.minor_version().await.ok();
-        cluster.inventory.write().kubernetes_minor = minor;
-    }
-    let is_absent = resource.is_optional() && !cluster.client.serves(resource).await?;
-    let shrink = |item| cluster.inventory.read().without_known(item);
-    let listing = if is_absent { None } else { Some(list::items(&cluster.client, resource, None, shrink).await?) };
-    for error in listing.iter().flat_map(|listing| &listing.unreadable) {
-        tracing::warn!(%error, "left an object out");
-    }
-    let (items, version) = listing.map(|listing| (listing.items, listing.version)).unzip();
-    let number = version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(u64::MAX);
-    let touched = cluster.inventory.write().replace(resource, items.unwrap_or_default(), number, now());
-    cluster.touch(touched);
-    cluster.watch_works(resource, Some(epoch));
-    while is_absent && !cluster.client.serves(resource).await? {
-        sleep(DISCOVERY).await;
-    }
-    Ok(version)
-}
-
-/// Follows one watch to its end. The server is asked to end it soon, so one that goes on for
-/// longer is known to hang.
-async fn watch(
-    cluster: &Cluster,
+struct Watcher<'a> {
+    client: &'a Client,
+    cache: &'a Cache,
     resource: Resource,
-    version: &mut String,
-    backoff: &mut Backoff,
-) -> Result<(), ApiError> {
-    #[derive(Deserialize)]
-    struct Event<'a> {
-        r#type: &'a str,
-        #[serde(borrow)]
-        object: &'a RawValue,
+    epoch: u64,
+    /// Where the next watch starts. `None` means that a list must come first.
+    resource_version: Option<String>,
+    failures: u32,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Watcher<'_> {
+    async fn run(&mut self) {
+        let mut highest_version = 0;
+        loop {
+            if let Some(version) = self.resource_version.as_ref().and_then(|version| version.parse::<u64>().ok()) {
+                if version < highest_version {
+                    let message = "resourceVersions went back, as after a restore of etcd; exiting to start afresh";
+                    tracing::error!(resource = self.resource.plural(), "{message}");
+                    return;
+                }
+                highest_version = version;
+            }
+            let result = match self.resource_version.clone() {
+                None => self.list().await,
+                Some(version) => self.watch(&version).await,
+            };
+            if let Err(error) = result {
+                self.back_off(&error).await;
+            }
+        }
     }
-    let client = &cluster.client;
-    let (started, seconds) = (Instant::now(), (client.timeout * 2).as_secs());
-    let url = with_query(
-        &collection_of(resource, None),
-        &[
-            ("watch", "1"),
-            ("allowWatchBookmarks", "1"),
-            ("timeoutSeconds", &seconds.to_string()),
-            ("resourceVersion", version),
-        ],
-    );
-    let mut body = client.stream(&url, JSON).await?;
-    // An expired version is refused inside the stream, so a 200 alone proves nothing yet.
-    let mut is_proven = false;
-    let follow = async {
+
+    async fn back_off(&mut self, error: &ApiError) {
+        if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Expired | ErrorKind::Timeout) {
+            self.resource_version = None;
+        }
+        self.cache.watch_failed(self.resource, error);
+        let delay = backoff::after_failed_request(self.failures, self.cache.now());
+        tracing::debug!(%error, ?delay, "trying again after a delay");
+        self.failures = self.failures.saturating_add(1);
+        sleep(delay).await;
+    }
+
+    async fn list(&mut self) -> Result<(), ApiError> {
+        let Self { client, cache, resource, epoch, .. } = *self;
+        // An upgrade of the API server ends in a new list, so this is when its version may have changed.
+        if resource == Resource::Namespace {
+            let minor = client.minor_version().await.ok();
+            cache.inventory.write().kubernetes_minor = minor;
+        }
+        if resource.is_optional() && !client.serves(resource).await? {
+            cache.store_list(resource, Vec::new(), list::LATEST, epoch);
+            while !client.serves(resource).await? {
+                sleep(DISCOVERY_PERIOD).await;
+            }
+            return Ok(());
+        }
+        let listing = list::items(client, resource, None, |item| cache.inventory.read().without_known(item)).await?;
+        for error in &listing.unreadable {
+            tracing::warn!(%error, "left an object out");
+        }
+        tracing::debug!(objects = listing.items.len(), resource_version = listing.version, "listed");
+        cache.store_list(resource, listing.items, listing.version.parse().unwrap_or(list::LATEST), epoch);
+        self.resource_version = Some(listing.version);
+        Ok(())
+    }
+
+    /// Follows one watch to its end. The server is asked to end it soon, so one that goes on for
+    /// longer is known to hang.
+    async fn watch(&mut self, version: &str) -> Result<(), ApiError> {
+        let (client, started) = (self.client, Instant::now());
+        let timeout = (client.timeout * 2).as_secs().to_string();
+        let query =
+            [("watch", "1"), ("allowWatchBookmarks", "1"), ("timeoutSeconds", &timeout), ("resourceVersion", version)];
+        let body = client.stream(&with_query(&collection_of(self.resource, None), &query), JSON).await?;
+        let result = client.bounded(client.timeout * 3, self.read_events(body, started)).await;
+        // A server that ends every watch at once is not asked in a tight loop.
+        sleep_until(started + PROOF).await;
+        result
+    }
+
+    async fn read_events(&mut self, mut body: impl AsyncBufRead + Unpin, started: Instant) -> Result<(), ApiError> {
+        let mut is_proven = false;
         loop {
             let mut line = Vec::new();
-            let mut next = std::pin::pin!(body.read_until(b'\n', &mut line));
-            let read = loop {
+            let mut read_line = std::pin::pin!(body.read_until(b'\n', &mut line));
+            let length = loop {
                 tokio::select! {
-                    read = &mut next => break read.map_err(|error| client.broken(&error))?,
-                    () = sleep_until(started + Duration::from_millis(500)), if !is_proven => {
+                    read = &mut read_line => break read.map_err(|error| self.client.unreachable(&error))?,
+                    () = sleep_until(started + PROOF), if !is_proven => {
                         is_proven = true;
-                        cluster.watch_works(resource, None);
+                        self.failures = 0;
+                        self.cache.watch_works(self.resource);
                     }
                 }
             };
-            if read == 0 {
+            if length == 0 {
                 return Ok(());
             }
-            let event: Event = serde_json::from_slice(&line).map_err(ApiError::malformed)?;
-            let json = event.object.get().as_bytes();
-            if event.r#type == "ERROR" {
-                let status: kube::core::Status = serde_json::from_slice(json).map_err(ApiError::malformed)?;
-                return Err(ApiError::from_status(status.code, &status.message));
-            }
-            *version = match (event.r#type, list::reduce(resource, json)) {
-                ("ADDED" | "MODIFIED", Ok((item, at))) => {
-                    cluster.file(resource, item);
-                    at.to_string()
-                }
-                (kind, reduced) => {
-                    let meta = serde_json::from_slice::<Object<serde::de::IgnoredAny>>(json)
-                        .map_err(ApiError::malformed)?
-                        .metadata;
-                    let namespace = if resource == Resource::Namespace { &meta.name } else { &meta.namespace };
-                    match (kind, reduced) {
-                        ("DELETED", _) => cluster.forget(resource, namespace, &meta.name, meta.resource_version()),
-                        ("ADDED" | "MODIFIED", Err(error)) => {
-                            tracing::warn!(%error, %namespace, name = %meta.name, "left an object out")
-                        }
-                        _ => {}
-                    }
-                    meta.resource_version.into()
-                }
-            };
+            let event = serde_json::from_slice(&line).map_err(ApiError::malformed)?;
+            self.resource_version = Some(self.apply(&event)?);
         }
-    };
-    let result = client.bounded(client.timeout * 3, follow).await;
-    if is_proven {
-        backoff.succeed();
     }
-    sleep_until(started + Duration::from_millis(500)).await;
-    result
+
+    /// Returns the event's resourceVersion.
+    fn apply(&self, event: &WatchEvent) -> Result<String, ApiError> {
+        let json = event.object.get().as_bytes();
+        let meta = || {
+            serde_json::from_slice::<Object<IgnoredAny>>(json)
+                .map(|object| object.metadata)
+                .map_err(ApiError::malformed)
+        };
+        match event.r#type {
+            "ERROR" => {
+                let status: kube::core::Status = serde_json::from_slice(json).map_err(ApiError::malformed)?;
+                Err(ApiError::from_status(status.code, &status.message))
+            }
+            "ADDED" | "MODIFIED" => match list::reduce(self.resource, json) {
+                Ok((item, resource_version)) => {
+                    self.cache.store(self.resource, item);
+                    Ok(resource_version.to_string())
+                }
+                Err(error) => {
+                    let meta = meta()?;
+                    tracing::warn!(%error, namespace = %meta.namespace, name = %meta.name, "left an object out");
+                    Ok(meta.resource_version.into())
+                }
+            },
+            "DELETED" => {
+                let meta = meta()?;
+                let namespace = if self.resource == Resource::Namespace { &meta.name } else { &meta.namespace };
+                self.cache.remove(self.resource, namespace, &meta.name, meta.resource_version());
+                Ok(meta.resource_version.into())
+            }
+            // A bookmark has nothing but its resourceVersion.
+            _ => Ok(meta()?.resource_version.into()),
+        }
+    }
 }

@@ -12,10 +12,28 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::writer::Fence;
 use crate::api::error::{ApiError, ErrorKind};
 use crate::cluster::client::{Client, JSON, JSON_PATCH};
 use crate::cluster::paths::{collection, item};
+
+/// Until when this replica may write. It is read before each write, so a process that was frozen
+/// past its Lease stops before it has noticed anything else.
+#[derive(Clone)]
+pub struct WriteDeadline(Arc<Mutex<Instant>>);
+
+impl WriteDeadline {
+    pub fn time_left(&self) -> Duration {
+        self.get().saturating_duration_since(Instant::now())
+    }
+
+    fn get(&self) -> Instant {
+        *self.0.lock()
+    }
+
+    fn set(&self, deadline: Instant) {
+        *self.0.lock() = deadline;
+    }
+}
 
 pub struct Election {
     client: Client,
@@ -23,10 +41,11 @@ pub struct Election {
     name: String,
     identity: String,
     duration: Duration,
-    pub fence: Fence,
+    pub write_deadline: WriteDeadline,
     /// The Lease as we last saw it, and since when it has been that way.
     seen: Option<(Lease, Instant)>,
-    said: Option<String>,
+    /// The error that was last logged, so that a lasting one is logged once.
+    logged_error: Option<ApiError>,
 }
 
 impl Election {
@@ -38,9 +57,9 @@ impl Election {
             name: name.into(),
             identity,
             duration,
-            fence: Arc::new(Mutex::new(Instant::now())),
+            write_deadline: WriteDeadline(Arc::new(Mutex::new(Instant::now()))),
             seen: None,
-            said: None,
+            logged_error: None,
         }
     }
 
@@ -53,12 +72,14 @@ impl Election {
         let client = self.client.clone();
         match client.bounded(self.duration / 3, self.attempt()).await {
             Ok(leads) => {
-                self.said = None;
+                self.logged_error = None;
                 leads
             }
             Err(error) => {
-                if error.kind != ErrorKind::Conflict && self.said.replace(error.to_string()) != self.said {
+                // A conflict only means that another replica was quicker.
+                if error.kind != ErrorKind::Conflict && self.logged_error.as_ref() != Some(&error) {
                     tracing::warn!(%error, lease = self.name, "can't take or renew the Lease");
+                    self.logged_error = Some(error);
                 }
                 false
             }
@@ -80,7 +101,7 @@ impl Election {
         let is_ours = last.holder_identity.as_ref() == Some(&self.identity);
         let term = Duration::from_secs(last.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
         if !is_ours && last.holder_identity.is_some_and(|holder| !holder.is_empty()) && since.elapsed() < term {
-            *self.fence.lock() = started;
+            self.write_deadline.set(started);
             return Ok(false);
         }
         let now = Some(MicroTime(jiff::Timestamp::now()));
@@ -98,7 +119,7 @@ impl Election {
         lease.metadata.name = Some(self.name.clone());
         let reply = self.client.send(method, &path, Some((JSON, &json!(lease)))).await?;
         self.seen = Some((serde_json::from_slice(&reply).map_err(ApiError::malformed)?, Instant::now()));
-        *self.fence.lock() = started + self.duration * 2 / 3;
+        self.write_deadline.set(started + self.duration * 2 / 3);
         Ok(true)
     }
 
@@ -111,7 +132,7 @@ impl Election {
     /// Renews the Lease, and returns when we can no longer be sure of it.
     pub async fn hold(&mut self) {
         loop {
-            let deadline = *self.fence.lock();
+            let deadline = self.write_deadline.get();
             let renew = async {
                 sleep(self.duration / 6).await;
                 self.try_lead().await
@@ -126,7 +147,7 @@ impl Election {
 
     /// Lets a standby take over without waiting.
     pub async fn release(&mut self) {
-        *self.fence.lock() = Instant::now();
+        self.write_deadline.set(Instant::now());
         let patch = json!([
             {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
             {"op": "remove", "path": "/spec/holderIdentity"},

@@ -1,197 +1,199 @@
-//! One pass over one namespace: gather evidence, plan, then write in the order that makes a crash
-//! at any point harmless.
+//! One pass over one namespace: gather, ask the planner, and send its writes in their order.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use super::api_server::ApiServer;
+use super::context::Context;
+use super::debug_log::DebugLog;
+use super::pass_result::{PassResult, Request};
+use crate::api::error::ApiError;
+use crate::inventory::Touched;
+use crate::plan::evidence::{Evidence, ListedPods};
+use crate::plan::operator::Now;
+use crate::plan::operator::decide::{Decided, Gathered, decide, forget_old_failures};
+use crate::plan::operator::polling::StartedBy;
+use crate::plan::operator::probe::{Circumstances, WebhookProbe};
+use crate::plan::operator::report_write;
+use crate::plan::operator::requests::RequestKind;
+use crate::plan::operator::state::NamespaceState;
+use crate::plan::operator::writes::{self, Step, Writes};
+use crate::plan::{Plan, Summary};
 
-use super::memory::{Lane, Memory};
-use super::{Context, events, patches, probe, reports, statuses};
-use crate::api::error::ErrorKind;
-use crate::cluster::{lookup, now};
-use crate::inventory::workload::Workload;
-use crate::inventory::{Inventory, Touched};
-use crate::plan::evidence::{self, Evidence};
-use crate::plan::{self, Action, Input, Live, Plan};
+/// One step sends for this long at most. Then the pass plans again, so that its view doesn't grow old.
+const STEP_TIME: Duration = Duration::from_secs(1);
+/// Owners' releases are never rolled back, so listing their pods gets only this much of a pass.
+const OWNERS_RELEASES_TIME: Duration = Duration::from_millis(100);
 
-/// A pass sends requests of one kind for this long, then plans again: its view must not grow old.
-pub const BUDGET: Duration = Duration::from_secs(1);
-
-/// Fills the board from the stored ledgers, so that the cluster-wide limits hold from the first start.
-pub fn prime(context: &Context, inventory: &Inventory) {
-    for name in inventory.namespaces.keys() {
-        let Some(namespace) = context.options.namespace(inventory, name) else { continue };
-        let plan = plan::plan(&Input::as_stored(inventory, name, namespace, &context.options.settings, now()));
-        // Without its tallies it doesn't count as planned yet, and no status is written from it.
-        let summary = plan::Summary { tallies: Vec::new(), ..plan.summary };
-        context.metrics.board.lock().post(name, Some(summary), context.options.limits());
-    }
+pub(super) struct Pass<'a, A> {
+    pub context: &'a Context<A>,
+    pub name: &'a str,
+    pub state: &'a mut NamespaceState,
+    pub debug_log: &'a mut DebugLog,
+    pub result: PassResult,
 }
 
-pub async fn run(context: &Context, name: &str, memory: &mut Memory) -> Option<()> {
-    if !context.is_primed.load(Ordering::Relaxed) {
-        statuses::write_blind(context, name, memory).await;
-        return None;
-    }
-    memory.catch_up(context.options.namespace(&context.cluster.inventory.read(), name)?);
-    patches::resolve_doubt(context, name, memory).await;
-    let mut evidence = gather(context, name, memory).await;
-    let mut plan = decide(context, name, memory, &evidence)?;
-    if plan.effects.wants_history && memory.is_open(Lane::Evidence) {
-        evidence.history =
-            memory.note(Lane::Evidence, name, "list revisions", lookup::history(&context.cluster.client, name).await);
-        plan = decide(context, name, memory, &evidence)?;
-    } else if !plan.effects.wants_history && memory.polled.is_empty() {
-        memory.clear(Lane::Evidence);
-    }
-    if let Some(at) = plan.effects.wake_at {
-        let millis = (at * 1000 - jiff::Timestamp::now().as_millisecond()).clamp(50, 3_600_000);
-        memory.wake(Duration::from_millis(millis.unsigned_abs()));
-    }
-    let Plan { report, effects, summary, .. } = plan;
-    let is_retried = |uid: &str| {
-        effects
-            .actions
-            .iter()
-            .any(|action| matches!(action, Action::Patch(target, _) | Action::Disown(target, _) if target.uid == uid))
-    };
-    memory.refusals.retain(|uid, refusal| refusal.retry_at > now() || summary.is_waiting() || is_retried(uid));
-    if !effects.actions.iter().any(|action| matches!(action, Action::DeletePod { .. }))
-        && (!evidence.pods.is_empty() || memory.polled.is_empty())
-    {
-        memory.clear(Lane::Pods);
+impl<A: ApiServer> Pass<'_, A> {
+    pub async fn run(mut self) -> PassResult {
+        let started = self.now();
+        if !self.context.has_started() {
+            self.write_statuses_while_listing().await;
+        } else if let Some(plan) = self.gather_and_plan().await {
+            self.send_writes(plan).await;
+        }
+        self.result.come_back_by(self.state.failing.next_retry_after(started.instant));
+        self.result
     }
 
-    let (disowns, changes) =
-        effects.actions.split_at(effects.actions.partition_point(|action| matches!(action, Action::Disown(..))));
-    patches::send(context, name, memory, disowns).await;
-    // An Event goes out before the ledger moves past its cause, so a crash repeats it under the same name.
-    events::flush(context, name, memory).await;
-    let figures = statuses::Figures::of(&report);
-    let is_recorded = reports::save(context, name, memory, report, changes).await;
-    // A rollback doesn't wait for a ledger that can't be written. After a crash it reads as the owner's.
-    let is_allowed = |action: &&Action| !matches!(action, Action::Patch(_, phase) if !is_recorded && !phase.is_undo());
-    patches::send(context, name, memory, changes.iter().filter(is_allowed)).await;
-    events::flush(context, name, memory).await;
-    probe::check(context, name, memory, &summary).await;
-    statuses::write(context, name, memory, &summary, figures).await;
-    Some(())
-}
+    /// `None` if the namespace has gone.
+    async fn gather_and_plan(&mut self) -> Option<Plan> {
+        self.context.with_namespace(self.name, |namespace| self.state.catch_up(namespace))?;
+        self.confirm_last_patch().await;
+        let mut evidence = self.list_pods().await?;
+        let mut plan = self.plan(&evidence)?;
+        if plan.effects.needs_revisions && self.may_try(RequestKind::Evidence) {
+            let listed = self.context.api.list_changed_before(self.name).await;
+            evidence.changed_before = self.record(RequestKind::Evidence, "list revisions", listed);
+            plan = self.plan(&evidence)?;
+        }
 
-/// Fetches the pods of the rollouts that are due for a look.
-async fn gather(context: &Context, name: &str, memory: &mut Memory) -> Evidence {
-    let mut due: Vec<(bool, Workload)> = Vec::new();
-    {
-        let (inventory, ledger) = (context.cluster.inventory.read(), memory.ledger.clone());
-        let last_polls = std::mem::take(&mut memory.polled);
-        for (workload, is_ours) in
-            inventory.namespaces.get(name).into_iter().flat_map(|namespace| evidence::awaited(namespace, &ledger))
-        {
-            let last = last_polls.get(&workload.uid).copied();
-            memory.polled.extend(last.map(|last| (workload.uid.clone(), last)));
-            let soak = ledger.get(workload.uid.as_str()).and_then(|entry| entry.run.as_ref()).map_or(0, |run| run.soak);
-            let gap = match last {
-                Some((_, version)) if is_ours && version != workload.resource_version => Duration::from_millis(100),
-                _ => Duration::from_millis((i64::from(soak) * 100).clamp(500, 5000).unsigned_abs()),
-            };
-            if workload.status.is_observed && memory.is_due(last.map(|(at, _)| at), gap) {
-                memory.wake(gap);
-                due.push((is_ours, workload.clone()));
+        let now = self.now();
+        self.result.take_note_of(forget_old_failures(self.state, &plan, &evidence, now), now);
+        self.result.come_back_by(plan.effects.replan_at.map(|second| now.instant_of(second)));
+        let NamespaceState { polls, ledger, .. } = &*self.state;
+        let next_poll =
+            self.context.with_namespace(self.name, |namespace| polls.next_due_at(namespace, ledger, now))?;
+        if self.may_try(RequestKind::Evidence) {
+            self.result.come_back_by(next_poll);
+        }
+        Some(plan)
+    }
+
+    async fn list_pods(&mut self) -> Option<Evidence> {
+        let started = self.now();
+        let due = self.context.with_namespace(self.name, |namespace| {
+            self.state.polls.forget_finished(namespace, &self.state.ledger);
+            self.state.polls.due(namespace, &self.state.ledger, started)
+        })?;
+        let mut evidence = Evidence::default();
+        for (started_by, workload) in due {
+            let is_out_of_time = started_by == StartedBy::Owner && self.time_since(started) > OWNERS_RELEASES_TIME;
+            if is_out_of_time || !self.may_try(RequestKind::Evidence) {
+                break;
+            }
+            let listed = self.context.api.list_pods(self.name, &workload).await;
+            self.state.polls.record(&workload, listed.as_ref().err(), self.context.now());
+            if let Some(pods) = self.record(RequestKind::Evidence, "list pods and revisions", listed) {
+                evidence.pods.insert(workload.uid, ListedPods { generation: workload.generation, pods });
+            }
+        }
+        Some(evidence)
+    }
+
+    fn plan(&mut self, evidence: &Evidence) -> Option<Plan> {
+        let Context { cache, options, budget, .. } = self.context;
+        let inventory = cache.inventory.read();
+        let gathered = Gathered {
+            inventory: &inventory,
+            name: self.name,
+            namespace: options.settings.managed_namespace(&inventory, self.name)?,
+            settings: &options.settings,
+            evidence,
+            watch_failure: cache.watches.failure(),
+            watching_since: cache.watches.working_since(),
+            webhook: self.context.webhook(),
+            is_stopping: self.context.is_stopping(),
+            explains: tracing::enabled!(tracing::Level::DEBUG),
+            now: self.now(),
+        };
+        let Decided { mut plan, woken } = decide(self.state, &mut budget.lock(), &gathered);
+        cache.touch(woken.into_iter().map(Touched::Namespace));
+
+        let is_new_summary = cache.summaries.read().get(self.name).is_none_or(|last| **last != plan.summary);
+        if is_new_summary {
+            cache.summaries.write().insert(self.name.into(), Arc::new(plan.summary.clone()));
+            if !inventory.cluster_policies.is_empty() {
+                cache.touch([Touched::ClusterStatus]);
+            }
+        }
+        drop(inventory);
+        self.debug_log.write(self.name, std::mem::take(&mut plan.explanations));
+        Some(plan)
+    }
+
+    async fn send_writes(&mut self, plan: Plan) {
+        let Plan { mut report, summary, effects, .. } = plan;
+        report_write::shorten(&mut report);
+        let writes = Writes::new(effects.actions);
+        for step in writes::ORDER {
+            match step {
+                Step::ReleaseOwnership => self.send_actions(&writes.ownership_releases).await,
+                Step::Events => self.send_events().await,
+                Step::Report => {
+                    self.save_report(&report_write::Wanted {
+                        report: &report,
+                        summary: &summary,
+                        changes: &writes.changes,
+                    })
+                    .await;
+                }
+                Step::Changes => {
+                    let allowed = self
+                        .context
+                        .with_namespace(self.name, |namespace| writes.allowed_changes(self.state, namespace));
+                    self.send_actions(allowed.unwrap_or_default()).await;
+                }
+                Step::ProbeWebhook => self.probe_webhook(&summary).await,
+                Step::PolicyStatuses => self.write_statuses(&summary, &report).await,
             }
         }
     }
-    // Our own rollouts first, then the owners' releases that have waited longest.
-    due.sort_by_key(|(is_ours, workload)| (!is_ours, memory.polled.get(&workload.uid).map(|(at, _)| *at)));
-    let mut evidence = Evidence::default();
-    let started = Instant::now();
-    for (is_ours, workload) in due {
-        if !memory.is_open(Lane::Evidence) || (!is_ours && started.elapsed() > BUDGET / 10) {
-            break;
-        }
-        memory.polled.insert(workload.uid.clone(), (Instant::now(), workload.resource_version));
-        let pods = lookup::pods(&context.cluster.client, name, &workload).await;
-        if pods.as_ref().is_err_and(|error| error.kind != ErrorKind::Forbidden) {
-            memory.steady_since = now();
-        }
-        evidence.pods.extend(
-            memory
-                .note(Lane::Evidence, name, "list pods and revisions", pods)
-                .map(|pods| (workload.uid, (workload.generation, pods))),
-        );
-    }
-    evidence
-}
 
-/// Plans, and takes the slots, in one step: no other namespace can come between.
-fn decide(context: &Context, name: &str, memory: &mut Memory, evidence: &Evidence) -> Option<Plan> {
-    let (cluster, options) = (&context.cluster, &context.options);
-    let (trouble, steady_since) = (cluster.trouble(), cluster.steady_since().max(memory.steady_since));
-    let inventory = cluster.inventory.read();
-    let namespace = options.namespace(&inventory, name)?;
-    memory.catch_up(namespace);
-    let unreadable = namespace.ledger().err();
-    let mut board = context.metrics.board.lock();
-    let live = Live {
-        evidence,
-        refusals: &memory.refusals,
-        room: options.limits() - board.elsewhere(name),
-        healing_elsewhere: board.healing_elsewhere(name),
-        brake: options.max_concurrent_rollouts == 0,
-        // With no way to see pods, a change could not be rolled back.
-        hold_starts: trouble.is_some()
-            || memory.doubtful.is_some()
-            || context.is_stopping()
-            || (memory.cause(Lane::Evidence).is_some() && !memory.polled.is_empty()),
-        steady_since,
-    };
-    let (settings, ledger, live) = (&options.settings, &memory.ledger, Some(live).filter(|_| unreadable.is_none()));
-    let mut plan = plan::plan(&Input {
-        inventory: &inventory,
-        name,
-        namespace,
-        settings,
-        ledger,
-        last_level: memory.level,
-        now: now(),
-        live,
-    });
-
-    let stall = match (unreadable, trouble.filter(|trouble| trouble.is_refusal)) {
-        (Some(cause), _) => {
-            Some(("LedgerUnreadable", format!("The ledger of {name} can't be read: {cause}. Upgrade the operator.")))
+    async fn probe_webhook(&mut self, summary: &Summary) {
+        let webhook = self.context.webhook();
+        let circumstances =
+            self.context.with_namespace(self.name, |namespace| Circumstances::of(webhook, namespace, summary));
+        let Some(worked) = circumstances.flatten().map(WebhookProbe::Worked) else {
+            self.state.probe = WebhookProbe::NotTried;
+            return;
+        };
+        if self.state.probe == worked || self.context.is_stopping() || !self.may_try(RequestKind::Probe) {
+            return;
         }
-        (_, Some(trouble)) => Some(("WatchRefused", trouble.message)),
-        _ => statuses::stall(memory),
-    };
-    for tally in &mut plan.summary.tallies {
-        let webhook = tally.needs_webhook.then(|| probe::stall(context, name, memory)).flatten();
-        tally.stall = tally.stall.take().or_else(|| stall.clone()).or(webhook);
-    }
-    // A batch that can't be sent keeps no other namespace waiting.
-    if [Lane::Evidence, Lane::Report, Lane::Patches].into_iter().any(|lane| memory.cause(lane).is_some()) {
-        plan.summary.load.batches = 0;
-    }
-    if board.get(name) != Some(&plan.summary) {
-        let status = (!inventory.cluster_policies.is_empty()).then_some(Touched::ClusterStatus);
-        let called = board.post(name, Some(plan.summary.clone()), options.limits());
-        cluster.touch(called.into_iter().map(Touched::Namespace).chain(status));
-    }
-    drop(board);
-
-    memory.level = Some((plan.report.level, plan.report.thresholds));
-    if unreadable.is_none() {
-        if *memory.ledger != plan.ledger {
-            memory.ledger = Arc::new(std::mem::take(&mut plan.ledger));
+        let stall_before = self.state.probe.stall(webhook, self.name, self.now());
+        let answer = self.context.api.probe_webhook(self.name).await;
+        self.state.probe = match self.record(RequestKind::Probe, "reach the webhook", answer) {
+            Some(()) => worked,
+            None => self.state.probe.after_failure(self.now()),
+        };
+        if self.state.probe.stall(webhook, self.name, self.now()) != stall_before {
+            self.come_back_at_once();
         }
-        events::queue(memory, plan.effects.notices.drain(..));
     }
-    if memory.is_open(Lane::Evidence)
-        && evidence::awaited(namespace, &memory.ledger)
-            .any(|(workload, _)| workload.status.is_observed && !memory.polled.contains_key(&workload.uid))
-    {
-        memory.wake(Duration::from_millis(100));
+
+    pub fn now(&self) -> Now {
+        self.context.now()
     }
-    Some(plan)
+
+    fn time_since(&self, started: Now) -> Duration {
+        self.now().instant - started.instant
+    }
+
+    pub fn is_step_out_of_time(&self, started: Now) -> bool {
+        self.time_since(started) > STEP_TIME
+    }
+
+    pub fn come_back_at_once(&mut self) {
+        self.result.come_back_by(self.context.now().instant);
+    }
+
+    pub fn may_try(&self, kind: RequestKind) -> bool {
+        self.state.failing.may_try(kind, self.now())
+    }
+
+    /// `doing` completes the sentence "can't …".
+    pub fn record<T>(&mut self, kind: RequestKind, doing: &'static str, outcome: Result<T, ApiError>) -> Option<T> {
+        let request = Request { kind, namespace: self.name, doing };
+        self.result.record(&mut self.state.failing, request, outcome, self.context.now())
+    }
 }

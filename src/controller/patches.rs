@@ -1,192 +1,187 @@
-//! Writes to workloads and their pods. Each is guarded, so that a stale view changes nothing.
+//! Sends a pass's writes to workloads and their pods.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
-use serde_json::{Value, json};
-use tokio::time::Instant;
-
-use super::Context;
-use super::memory::{Lane, Memory};
-use super::pass::BUDGET;
-use super::writer::{JSON_PATCH, MERGE_PATCH};
-use crate::api::error::{ApiError, ErrorKind};
-use crate::api::ledger::Phase;
-use crate::api::policy::Kind;
-use crate::api::{self, NAME};
-use crate::cluster::client::JSON;
-use crate::cluster::now;
-use crate::cluster::paths::path_of;
+use super::api_server::ApiServer;
+use super::debug_log;
+use super::pass::Pass;
+use crate::api::error::ApiError;
+use crate::api::migration::state_name;
 use crate::inventory::Record;
 use crate::inventory::resource::Resource;
-use crate::inventory::workload::{FieldOwnership, Workload};
-use crate::plan::{Action, Refusal, Target, withdrawn};
+use crate::inventory::workload::Workload;
+use crate::plan::operator::patches::{self, PatchOutcome};
+use crate::plan::operator::requests::{News, RequestKind};
+use crate::plan::operator::{Now, writes};
+use crate::plan::{Action, Patch, Target};
 
-pub async fn send(context: &Context, namespace: &str, memory: &mut Memory, actions: impl IntoIterator<Item = &Action>) {
-    let started = Instant::now();
-    for action in actions {
-        if started.elapsed() > BUDGET {
-            return memory.wake(Duration::ZERO);
-        }
-        match action {
-            Action::DeletePod { name, uid } if memory.is_open(Lane::Pods) => {
-                let path = path_of(Resource::Workload(Kind::Pod), namespace, name);
-                let result = match context.writer.send(Method::DELETE, &path, JSON, &json!({"preconditions": {"uid": uid}})).await {
-                    Err(error) if error.is_stale_view() => Ok(()),
-                    result => result.map(|_| tracing::info!(namespace, pod = %name, "deleted a stuck pod of the revision that we replaced")),
-                };
-                memory.note(Lane::Pods, namespace, "delete a StatefulSet's stuck pod", result);
+const PATCHING: &str = "patch a workload";
+
+impl<A: ApiServer> Pass<'_, A> {
+    pub(super) async fn send_actions(&mut self, actions: impl IntoIterator<Item = &Action>) {
+        let started = self.now();
+        for action in actions {
+            if self.is_step_out_of_time(started) {
+                return self.come_back_at_once();
             }
-            Action::Disown(target, claim) if may_patch(context, memory) => {
-                patch(context, namespace, memory, target, None, (JSON_PATCH, second_patch(target, *claim))).await;
+            if !writes::may_send(action, self.state, self.context.is_stopping(), self.now()) {
+                continue;
             }
-            Action::Patch(target, phase)
-                if may_patch(context, memory) && (phase.is_undo() || !context.is_stopping()) =>
-            {
-                while action.is_batched() && !admit(context, namespace, target) {
-                    if started.elapsed() > BUDGET {
-                        return memory.wake(Duration::ZERO);
+            match action {
+                Action::DeletePod { name, uid } => self.delete_pod(name, uid).await,
+                Action::Patch(target, patch) => {
+                    if action.is_batched() {
+                        self.wait_for_room_in_backlog(started).await;
+                        if self.is_step_out_of_time(started) {
+                            return self.come_back_at_once();
+                        }
+                        self.context.backlog.lock().add(self.name, target, self.now().instant);
                     }
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-                let first = (MERGE_PATCH, first_patch(target, *phase));
-                match patch(context, namespace, memory, target, Some(*phase), first).await {
-                    Some(patched) => disown_early(context, namespace, memory, &patched).await,
-                    None => context.backlog.lock().withdraw(target),
+                    self.patch_and_follow_up(target, *patch).await;
                 }
             }
-            _ => {}
         }
     }
-}
 
-fn admit(context: &Context, namespace: &str, target: &Target) -> bool {
-    let inventory = context.cluster.inventory.read();
-    context.backlog.lock().admit(&inventory, namespace, target)
-}
-
-/// The second patch usually waits for the workload's controller, which could otherwise lose its
-/// progress deadline. With no pods there is no deadline to lose, so the owner is not kept locked out
-/// for as long as that controller is behind. One that keeps up is still waited for: its writes
-/// reorder `managedFields`, and our patch would miss.
-async fn disown_early(context: &Context, namespace: &str, memory: &mut Memory, workload: &Workload) {
-    let (target, has_no_pods) = (Target::of(workload), workload.status.desired == 0 && workload.status.total == 0);
-    if let Some(claim) = workload.ownership.filter(|_| has_no_pods && context.backlog.lock().is_behind(&target)) {
-        patch(context, namespace, memory, &target, None, (JSON_PATCH, second_patch(&target, claim))).await;
+    /// Returns early if the step runs out of time.
+    async fn wait_for_room_in_backlog(&self, started: Now) {
+        let has_room = || {
+            let inventory = self.context.cache.inventory.read();
+            let mut backlog = self.context.backlog.lock();
+            backlog.forget_seen(&inventory, self.now().instant);
+            backlog.has_room()
+        };
+        while !has_room() && !self.is_step_out_of_time(started) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
-}
 
-/// Finds out what became of a patch that had no answer.
-pub async fn resolve_doubt(context: &Context, namespace: &str, memory: &mut Memory) {
-    let Some(target) = memory.doubtful.clone().filter(|_| memory.is_open(Lane::Patches)) else { return };
-    match context
-        .cluster
-        .reread(Resource::Workload(target.kind), namespace, &target.name, target.resource_version)
-        .await
-    {
-        // The lane's backoff stays, in case reads work and patches don't.
-        Ok(()) => memory.doubtful = None,
-        failed => memory.note(Lane::Patches, namespace, "patch a workload", failed).unwrap_or_default(),
-    }
-}
-
-/// At shutdown there is no time to back off.
-fn may_patch(context: &Context, memory: &mut Memory) -> bool {
-    context.is_stopping() || (memory.is_open(Lane::Patches) && memory.doubtful.is_none())
-}
-
-fn first_patch(target: &Target, phase: Phase) -> Value {
-    let is_off = phase.turns_off() == Some(true);
-    let mut patch = target.kind.nest(json!({"spec": {"enableServiceLinks": is_off.then_some(false)}}));
-    let mark = is_off.then(|| api::changed_at(jiff::Timestamp::now()));
-    patch["metadata"] = json!({"uid": target.uid, "resourceVersion": target.resource_version.to_string(), "annotations": {api::CHANGED: mark}});
-    patch
-}
-
-fn second_patch(target: &Target, claim: FieldOwnership) -> Value {
-    let entry = format!("/metadata/managedFields/{}", claim.index);
-    // An empty managedFields means "leave as it is", so the only entry can only be hollowed out.
-    let remove = if claim.is_only_entry { format!("{entry}/fieldsV1/f:spec") } else { entry.clone() };
-    json!([
-        {"op": "test", "path": "/metadata/uid", "value": target.uid},
-        {"op": "test", "path": format!("{entry}/manager"), "value": NAME},
-        {"op": "remove", "path": remove},
-    ])
-}
-
-/// `phase` is `None` for the second patch. Gives the patched workload, if the patch is known to have landed.
-async fn patch(
-    context: &Context,
-    namespace: &str,
-    memory: &mut Memory,
-    target: &Target,
-    phase: Option<Phase>,
-    (media_type, body): (&str, Value),
-) -> Option<Box<Workload>> {
-    let resource = Resource::Workload(target.kind);
-    let action = match phase {
-        None => "disown",
-        Some(Phase::Disabling) => "disable",
-        Some(phase) if phase.is_undo() => "rollback",
-        Some(_) => "restore",
-    };
-    let reply =
-        context.writer.send(Method::PATCH, &path_of(resource, namespace, &target.name), media_type, &body).await;
-    let result = reply.and_then(|json| context.cluster.file_reply(resource, &json)).and_then(|item| {
-        let Record::Workload(now) = item.record else { return Ok(None) };
-        let has_stuck =
-            phase.map_or(now.ownership.is_none(), |phase| phase.turns_off() == Some(now.links_field.is_off()));
-        let message = "it was accepted, but something, perhaps another webhook, put the old value back";
-        if has_stuck { Ok(Some(now)) } else { Err(ApiError::not_kept(message)) }
-    });
-    let error = match result {
-        Ok(patched) => {
-            tracing::info!(namespace, kind = %target.kind, name = %target.name, action, "patched");
-            context.metrics.patched(action, "ok");
-            if let Some(undo) = phase.filter(|phase| phase.is_undo()) {
-                context.metrics.rolled_back(if undo == Phase::UndoingDisable { "disable" } else { "restore" });
+    async fn delete_pod(&mut self, name: &str, uid: &str) {
+        let outcome = match self.context.api.delete_pod(self.name, name, uid).await {
+            Ok(()) => {
+                tracing::info!(
+                    namespace = self.name,
+                    pod = name,
+                    "deleted a stuck pod of the revision that we replaced"
+                );
+                Ok(())
             }
-            memory.refusals.remove(&target.uid);
-            memory.clear(Lane::Patches);
-            return patched;
+            // It is gone already, or the pod of that name is a new one.
+            Err(error) if error.is_stale_view() => Ok(()),
+            Err(error) => Err(error),
+        };
+        self.record(RequestKind::DeletePod, "delete a StatefulSet's stuck pod", outcome);
+    }
+
+    async fn patch_and_follow_up(&mut self, target: &Target, patch: Patch) {
+        let patched = self.patch(target, patch).await;
+        if matches!(patch, Patch::ReleaseOwnership(_)) {
+            return;
         }
-        Err(error) => error,
-    };
-    // With no answer the patch may have landed, so its intent and its slot stay until we know.
-    let reread = match error.kind {
-        ErrorKind::NoAnswer | ErrorKind::Throttled => Err(error.clone()),
-        _ => context.cluster.reread(resource, namespace, &target.name, target.resource_version).await,
-    };
-    if memory.note(Lane::Patches, namespace, "patch a workload", reread).is_none() {
-        memory.doubtful = Some(target.clone());
-        context.metrics.patched(action, "error");
-        return None;
-    }
-    let inventory = context.cluster.inventory.read();
-    let current =
-        inventory.namespaces.get(namespace).and_then(|namespace| namespace.workload(target.kind, &target.name));
-    // A failed `test` in a JSON patch, and a wrong uid, answer 422.
-    if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Conflict | ErrorKind::Invalid)
-        && current.is_none_or(|current| current.resource_version != target.resource_version)
-    {
-        // If the field is gone now, that was the owner and not us, and it must read as their veto.
-        if matches!(phase, Some(Phase::Restoring | Phase::Returning)) {
-            Arc::make_mut(&mut memory.ledger)
-                .entry(target.uid.to_string())
-                .and_modify(|entry| *entry = withdrawn(entry));
+        let Some(patched) = patched else { return self.context.backlog.lock().remove(target) };
+        let release = self.context.backlog.lock().early_ownership_release(&patched);
+        if let Some(release) = release {
+            self.patch(&Target::of(&patched), release).await;
         }
-        context.metrics.patched(action, "conflict");
-        return None;
     }
-    context.metrics.patched(action, "refused");
-    let last = memory.refusals.get(&target.uid);
-    let (cause, count) = (error.to_string(), last.map_or(0, |last| last.count + 1));
-    if last.is_none_or(|last| last.cause != cause) {
-        tracing::warn!(namespace, kind = %target.kind, name = %target.name, action, %error, "our patch was refused");
+
+    /// Returns the patched workload, if the patch is known to have landed.
+    async fn patch(&mut self, target: &Target, patch: Patch) -> Option<Box<Workload>> {
+        match self.send_patch(target, patch).await {
+            Ok(patched) => {
+                self.record(RequestKind::Patch, PATCHING, Ok(()));
+                self.record_patch(target, patch, PatchOutcome::Landed);
+                Some(patched)
+            }
+            Err(error) => {
+                let outcome = self.look_into_failure(target, error).await;
+                self.record_patch(target, patch, outcome);
+                None
+            }
+        }
     }
-    memory.refusals.insert(target.uid.clone(), Refusal { cause, count, retry_at: now() + (2 << count.min(7)) });
-    memory.has_failed = true;
-    memory.wake(Duration::ZERO);
-    None
+
+    async fn send_patch(&self, target: &Target, patch: Patch) -> Result<Box<Workload>, ApiError> {
+        let reply = self.context.api.patch(self.name, target, patch, self.now().wall).await?;
+        self.context.cache.store_reply(Resource::Workload(target.kind), reply.clone());
+        let Record::Workload(patched) = reply.record else { return Err(ApiError::malformed("it is not a workload")) };
+        patches::check_reply(patch, &patched)?;
+        Ok(patched)
+    }
+
+    async fn look_into_failure(&mut self, target: &Target, error: ApiError) -> PatchOutcome {
+        let read =
+            if patches::is_worth_reading_again(&error) { self.read_again(target).await } else { Err(error.clone()) };
+        if self.record(RequestKind::Patch, PATCHING, read).is_none() {
+            return PatchOutcome::Unconfirmed;
+        }
+        let inventory = self.context.cache.inventory.read();
+        let namespace = inventory.namespaces.get(self.name);
+        patches::outcome_of_failure(error, target, namespace.and_then(|of| of.workload(target.kind, &target.name)))
+    }
+
+    /// Finds out what became of a patch that had no answer.
+    pub(super) async fn confirm_last_patch(&mut self) {
+        let Some(target) = self.state.unconfirmed_patch.clone() else { return };
+        if !self.may_try(RequestKind::Patch) {
+            return;
+        }
+        match self.read_again(&target).await {
+            // This doesn't count as a success for the backoff, since reads may work while patches don't.
+            Ok(()) => self.state.unconfirmed_patch = None,
+            failed => {
+                self.record(RequestKind::Patch, PATCHING, failed);
+            }
+        }
+    }
+
+    async fn read_again(&self, target: &Target) -> Result<(), ApiError> {
+        self.context.read_again(Resource::Workload(target.kind), self.name, &target.name, target.resource_version).await
+    }
+
+    /// Hands the outcome to the planner, the metrics and the log.
+    fn record_patch(&mut self, target: &Target, patch: Patch, outcome: PatchOutcome) {
+        let (namespace, Target { kind, name, uid, .. }, action) = (self.name, target, metric_label(patch));
+        let before = state_name(self.state.ledger.get(uid.as_str()));
+        let news = patches::record(self.state, target, patch, &outcome, self.context.now());
+        let after = state_name(self.state.ledger.get(uid.as_str()));
+        if before != after {
+            debug_log::transition(namespace, *kind, name, &before, &after);
+        }
+
+        let metrics = &self.context.metrics;
+        match outcome {
+            PatchOutcome::Landed => {
+                tracing::info!(namespace, %kind, %name, action, "patched");
+                metrics.patched(action, "ok");
+                match patch {
+                    Patch::UndoDisable => metrics.rolled_back("disable"),
+                    Patch::UndoRestore => metrics.rolled_back("restore"),
+                    _ => {}
+                }
+            }
+            PatchOutcome::Unconfirmed => metrics.patched(action, "error"),
+            PatchOutcome::Conflict => {
+                tracing::debug!(namespace, %kind, %name, action, "the workload had changed; planning again");
+                metrics.patched(action, "conflict");
+            }
+            PatchOutcome::Refused(error) => {
+                if news == News::Changed {
+                    tracing::warn!(namespace, %kind, %name, action, %error, "our patch was refused");
+                }
+                metrics.patched(action, "refused");
+                self.result.error = Some(error);
+                self.come_back_at_once();
+            }
+        }
+    }
+}
+
+fn metric_label(patch: Patch) -> &'static str {
+    match patch {
+        Patch::Disable => "disable",
+        Patch::Restore | Patch::Return => "restore",
+        Patch::UndoDisable | Patch::UndoRestore => "rollback",
+        Patch::ReleaseOwnership(_) => "disown",
+    }
 }

@@ -1,6 +1,5 @@
-//! The one way out for the controller's writes: paced, and refused once the Lease may have run out.
+//! The one way out for the controller's writes. They are paced, and refused once the Lease may have run out.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
@@ -8,54 +7,64 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::lease::WriteDeadline;
 use crate::api::NAME;
 use crate::api::error::ApiError;
-use crate::cluster::client::Client;
-
-pub use crate::cluster::client::{JSON_PATCH, MERGE_PATCH};
-
-/// Until when this replica may write. It is read before each write, so a process that was frozen
-/// past its Lease stops before it has noticed anything else.
-pub type Fence = Arc<Mutex<Instant>>;
+use crate::cluster::client::{Client, JSON};
+use crate::cluster::paths::with_query;
 
 pub struct Writer {
     client: Client,
-    fence: Option<Fence>,
-    gap: Duration,
+    /// `None` without leader election.
+    deadline: Option<WriteDeadline>,
+    /// The time between two writes. `None` is no limit.
+    gap: Option<Duration>,
     next_turn: Mutex<Instant>,
 }
 
 impl Writer {
-    /// `per_second` of 0 is no cap.
-    pub fn new(client: Client, fence: Option<Fence>, per_second: u32) -> Self {
-        let gap = Duration::from_secs(1).checked_div(per_second).unwrap_or_default();
-        Self { client, fence, gap, next_turn: Mutex::new(Instant::now()) }
+    pub fn new(client: Client, deadline: Option<WriteDeadline>, per_second: Option<u32>) -> Self {
+        let gap = per_second.and_then(|count| Duration::from_secs(1).checked_div(count));
+        Self { client, deadline, gap, next_turn: Mutex::new(Instant::now()) }
     }
 
     pub async fn send(&self, method: Method, path: &str, media_type: &str, body: &Value) -> Result<Vec<u8>, ApiError> {
-        if !self.gap.is_zero() {
-            let turn = {
-                let mut next = self.next_turn.lock();
-                let turn = Instant::now().max(*next);
-                *next = turn + self.gap;
-                turn
-            };
-            tokio::time::sleep_until(turn).await;
-        }
-        let left = self
-            .fence
-            .as_ref()
-            .map_or(self.client.timeout, |fence| fence.lock().saturating_duration_since(Instant::now()));
-        if left.is_zero() {
+        self.send_with(method, path, &[], (media_type, body)).await
+    }
+
+    pub async fn create_as_dry_run(&self, path: &str, body: &Value) -> Result<Vec<u8>, ApiError> {
+        self.send_with(Method::POST, path, &[("dryRun", "All")], (JSON, body)).await
+    }
+
+    async fn send_with(
+        &self,
+        method: Method,
+        path: &str,
+        parameters: &[(&str, &str)],
+        body: (&str, &Value),
+    ) -> Result<Vec<u8>, ApiError> {
+        self.wait_for_turn().await;
+        let time_left = match &self.deadline {
+            Some(deadline) => deadline.time_left().min(self.client.timeout),
+            None => self.client.timeout,
+        };
+        if time_left.is_zero() {
             return Err(ApiError::no_answer("this replica is no longer the leader"));
         }
-        // The server is told the same limit, so that it drops what we have given up on.
-        let left = left.min(self.client.timeout);
-        let url = format!(
-            "{path}{}fieldManager={NAME}&timeout={}ms",
-            if path.contains('?') { '&' } else { '?' },
-            left.as_millis().max(1)
-        );
-        self.client.bounded(left, self.client.send(method, &url, Some((media_type, body)))).await
+        // The server is told the same limit, so that it drops a write that we have given up on.
+        let timeout = format!("{}ms", time_left.as_millis().max(1));
+        let url = with_query(path, &[parameters, &[("fieldManager", NAME), ("timeout", &timeout)]].concat());
+        self.client.bounded(time_left, self.client.send(method, &url, Some(body))).await
+    }
+
+    async fn wait_for_turn(&self) {
+        let Some(gap) = self.gap else { return };
+        let turn = {
+            let mut next_turn = self.next_turn.lock();
+            let turn = Instant::now().max(*next_turn);
+            *next_turn = turn + gap;
+            turn
+        };
+        tokio::time::sleep_until(turn).await;
     }
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::object::{Meta, Object};
+use super::resource::Resource;
 use crate::api::digest;
 use crate::api::finding::Finding;
 use crate::api::ledger::{self, Entries, Ledger};
@@ -18,6 +19,8 @@ use crate::links::Str;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
+    /// Empty for a ClusterServiceLinkPolicy.
+    pub namespace: Str,
     pub name: Str,
     pub uid: Str,
     /// False for a policy in a file.
@@ -50,6 +53,7 @@ impl Policy {
         let meta = &object.metadata;
         Self {
             resource_version: meta.resource_version(),
+            namespace: meta.namespace.clone(),
             name: meta.name.clone(),
             uid: meta.uid.clone(),
             is_stored: meta.is_stored(),
@@ -65,6 +69,7 @@ impl Policy {
     pub fn audit_everything() -> Self {
         let spec = PolicySpec { kinds: Kind::ALL.into(), ..PolicySpec::new(Mode::Audit) };
         Self {
+            namespace: Str::default(),
             name: Str::default(),
             uid: Str::default(),
             is_stored: false,
@@ -77,8 +82,12 @@ impl Policy {
         }
     }
 
+    pub fn resource(&self) -> Resource {
+        if self.namespaces.is_some() { Resource::ClusterPolicy } else { Resource::Policy }
+    }
+
     pub fn kind(&self) -> &'static str {
-        if self.namespaces.is_some() { "ClusterServiceLinkPolicy" } else { "ServiceLinkPolicy" }
+        self.resource().kind()
     }
 }
 

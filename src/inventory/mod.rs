@@ -25,7 +25,7 @@ use crate::links::Str;
 use crate::links::services::{API_SERVER, Links};
 use crate::links::variables::LinkedService;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct Labels(Box<[(Str, Str)]>);
 
 impl Labels {

@@ -1,84 +1,111 @@
-//! A policy's status, from its tally.
+//! A policy's counts and conditions, from its summary.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 
-use super::Tally;
+use super::{PolicySummary, Stall};
 use crate::api::policy::Mode;
 use crate::api::status::{Counts, Progress};
 use crate::inventory::custom_resources::Policy;
 
-pub fn progress(policy: &Policy, tally: &Tally, now: i64) -> Progress {
+/// A condition, before it has its times.
+struct Assessment {
+    is_true: bool,
+    reason: String,
+    message: String,
+}
+
+pub fn progress(policy: &Policy, summary: &PolicySummary, now: i64) -> Progress {
     let mut counts = Counts::default();
-    tally.states.iter().for_each(|((state, _), count)| counts.add(*state, *count));
-    let stall = policy.invalid.clone().map(|cause| ("InvalidSpec", cause)).or_else(|| tally.stall.clone());
-    let (stalled, reason, message) = match stall {
-        Some((reason, message)) => (true, reason, message),
-        None if policy.spec.suspend => (false, "Suspended", "The policy is suspended: nothing new starts.".into()),
-        None => (false, "Reconciled", format!("The policy is at work in mode {}.", policy.spec.mode)),
+    for ((state, _), count) in &summary.states {
+        counts.add(*state, *count);
+    }
+    let mut conditions = ready_and_stalled(policy, summary.stall.as_ref(), now);
+    conditions.push(condition(policy, "Complete", complete(policy, summary, counts), now));
+    conditions.push(condition(policy, "WithinThresholds", within_thresholds(summary), now));
+    Progress { observed_generation: policy.generation, workloads: Some(counts), conditions }
+}
+
+/// Each of these two is the opposite of the other.
+pub fn ready_and_stalled(policy: &Policy, stall: Option<&Stall>, now: i64) -> Vec<Condition> {
+    let invalid = policy.invalid.clone().map(|cause| Stall::InvalidSpec { cause });
+    let stall = invalid.as_ref().or(stall);
+    let (reason, message) = match stall {
+        Some(stall) => (stall.reason(), stall.to_string()),
+        None if policy.spec.suspend => ("Suspended", "The policy is suspended: nothing new starts.".into()),
+        None => ("Reconciled", format!("The policy is at work in mode {}.", policy.spec.mode)),
     };
-    let within = match &tally.beyond {
-        Some((level, namespace)) => (
-            false,
-            level.to_string(),
-            format!("Namespace {namespace} is at level {level}, and workloads there still get the variables."),
-        ),
-        None => (true, "WithinThresholds".into(), "The level is Ok, or no workload gets the variables.".into()),
+    let ready = Assessment { is_true: stall.is_none(), reason: reason.into(), message: message.clone() };
+    let stalled = Assessment { is_true: stall.is_some(), reason: reason.into(), message };
+    vec![condition(policy, "Ready", ready, now), condition(policy, "Stalled", stalled, now)]
+}
+
+/// A condition keeps its stored time for as long as its status stays the same.
+fn condition(policy: &Policy, name: &str, assessment: Assessment, now: i64) -> Condition {
+    let status = if assessment.is_true { "True" } else { "False" };
+    let stored = Vec::<Condition>::deserialize(&policy.status["conditions"]).unwrap_or_default();
+    let last_transition_time = match stored.into_iter().find(|last| last.type_ == name && last.status == status) {
+        Some(last) => last.last_transition_time,
+        None => Time(Timestamp::from_second(now).unwrap_or_default()),
     };
-    let before = Vec::<Condition>::deserialize(&policy.status["conditions"]).unwrap_or_default();
-    let condition = |(kind, (is_true, reason, message)): (&str, (bool, String, String))| {
-        let status = if is_true { "True" } else { "False" };
-        let since = before
-            .iter()
-            .find(|last| last.type_ == kind && last.status == status)
-            .map(|last| last.last_transition_time.clone());
-        let last_transition_time = since.unwrap_or_else(|| Time(Timestamp::from_second(now).unwrap_or_default()));
-        Condition {
-            type_: kind.into(),
-            status: status.into(),
-            reason,
-            message,
-            observed_generation: Some(policy.generation),
-            last_transition_time,
-        }
-    };
-    let conditions = [
-        ("Ready", (!stalled, reason.into(), message.clone())),
-        ("Stalled", (stalled, reason.into(), message)),
-        ("Complete", complete(policy, tally, counts)),
-        ("WithinThresholds", within),
-    ];
-    Progress {
-        observed_generation: policy.generation,
-        workloads: Some(counts),
-        conditions: conditions.map(condition).into(),
+    Condition {
+        type_: name.into(),
+        status: status.into(),
+        reason: assessment.reason,
+        message: assessment.message,
+        observed_generation: Some(policy.generation),
+        last_transition_time,
     }
 }
 
-fn complete(policy: &Policy, tally: &Tally, counts: Counts) -> (bool, String, String) {
+fn within_thresholds(summary: &PolicySummary) -> Assessment {
+    match &summary.worst_level {
+        Some((level, namespace)) => Assessment {
+            is_true: false,
+            reason: level.to_string(),
+            message: format!("Namespace {namespace} is at level {level}, and workloads there still get the variables."),
+        },
+        None => Assessment {
+            is_true: true,
+            reason: "WithinThresholds".into(),
+            message: "The level is Ok, or no workload gets the variables.".into(),
+        },
+    }
+}
+
+fn complete(policy: &Policy, summary: &PolicySummary, counts: Counts) -> Assessment {
     let rolling = counts.rolling_out + counts.rolling_back;
     let is_complete = counts.pending + rolling == 0;
-    let exposed: Vec<_> = tally.exposed.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
-    let mut message = match is_complete {
-        true => "Nothing is pending or rolling.".into(),
-        false => format!("{} pending, {rolling} rolling.", counts.pending),
+    let mut sentences = vec![
+        if is_complete {
+            "Nothing is pending or rolling.".into()
+        } else {
+            format!("{} pending, {rolling} rolling.", counts.pending)
+        },
+        what_is_left(policy, summary, counts),
+    ];
+    sentences.extend(summary.refusal.clone());
+    let reason = if is_complete {
+        "Complete"
+    } else if summary.refusal.is_some() {
+        "PatchRefused"
+    } else if policy.spec.mode == Mode::Audit {
+        "Audit"
+    } else {
+        "InProgress"
     };
-    message += &match policy.spec.mode {
-        Mode::Restore => format!(
-            " Changes of ours left: {} skipped or held, {} that no policy selects.",
-            counts.skipped + counts.rolled_back,
-            tally.unselected
-        ),
-        _ if exposed.is_empty() => " No workload is exposed.".into(),
-        _ => format!(" Still exposed: {}.", exposed.join(", ")),
-    };
-    message.extend(tally.refusal.iter().flat_map(|refusal| [" ", refusal]));
-    let reason = match policy.spec.mode {
-        _ if is_complete => "Complete",
-        _ if tally.refusal.is_some() => "PatchRefused",
-        Mode::Audit => "Audit",
-        _ => "InProgress",
-    };
-    (is_complete, reason.into(), message)
+    Assessment { is_true: is_complete, reason: reason.into(), message: sentences.join(" ") }
+}
+
+fn what_is_left(policy: &Policy, summary: &PolicySummary, counts: Counts) -> String {
+    if policy.spec.mode == Mode::Restore {
+        let (held, unmanaged) = (counts.skipped + counts.rolled_back, summary.changed_but_unmanaged);
+        return format!("Changes of ours left: {held} skipped or held, {unmanaged} that no policy selects.");
+    }
+    if summary.exposed.is_empty() {
+        return "No workload is exposed.".into();
+    }
+    let exposed: Vec<_> = summary.exposed.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    format!("Still exposed: {}.", exposed.join(", "))
 }

@@ -2,12 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus, PodTemplateSpec};
 use serde::Deserialize;
 
 use crate::api;
-use crate::api::ledger::{Entries, Phase};
-use crate::inventory::Namespace;
 use crate::inventory::object::{Meta, WorkloadSpec};
 use crate::inventory::template_hash::template_hash;
 use crate::inventory::workload::Workload;
@@ -15,19 +13,25 @@ use crate::links::Str;
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// By workload uid, with the generation that the pods were sorted by.
-    pub pods: HashMap<Str, (i64, Vec<PodView>)>,
-    /// The workloads that have a retained revision with our annotation.
-    pub history: Option<HashSet<Str>>,
+    /// By workload uid.
+    pub pods: HashMap<Str, ListedPods>,
+    /// The uids of the workloads that have a retained revision with our annotation. `None` until listed.
+    pub changed_before: Option<HashSet<Str>>,
 }
 
-/// The workloads whose pods a verdict is waiting for, and whether each one's rollout is ours.
-pub fn awaited<'a>(namespace: &'a Namespace, ledger: &'a Entries) -> impl Iterator<Item = (&'a Workload, bool)> {
-    namespace.workloads.values().filter(|workload| workload.status.desired > 0).filter_map(|workload| {
-        let entry =
-            ledger.get(workload.uid.as_str()).filter(|entry| entry.run.as_ref().is_some_and(|run| run.patched))?;
-        Some((workload.as_ref(), entry.phase != Phase::Released))
-    })
+#[derive(Clone, Debug)]
+pub struct ListedPods {
+    /// The generation of the workload against which each pod's lineage was worked out.
+    pub generation: i64,
+    pub pods: Vec<PodView>,
+}
+
+impl Evidence {
+    /// `None` if they were not listed, or the workload has changed since.
+    pub fn pods_of(&self, workload: &Workload) -> Option<&[PodView]> {
+        let listed = self.pods.get(&workload.uid)?;
+        (listed.generation == workload.generation).then_some(&listed.pods)
+    }
 }
 
 /// A ReplicaSet or a ControllerRevision.
@@ -55,7 +59,7 @@ pub struct Revision {
     pub template_hash: u64,
     pub is_off: bool,
     /// It was made while the workload carried our annotation.
-    pub marked: bool,
+    pub has_our_annotation: bool,
 }
 
 impl Revision {
@@ -72,15 +76,16 @@ impl Revision {
             hashes: [meta.name.clone(), hash.unwrap_or(&meta.name).clone()],
             template_hash: template_hash(template),
             is_off: template.spec.as_ref().is_some_and(|spec| spec.enable_service_links == Some(false)),
-            marked: meta.annotation(api::CHANGED).is_some(),
+            has_our_annotation: meta.annotation(api::CHANGED).is_some(),
         })
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lineage {
+    /// The pod is of the workload's current revision.
     Current,
-    /// The same template, but for our field.
+    /// The pod has the same template, apart from our field. Our patch replaced its revision.
     Replaced,
     Other,
 }
@@ -98,65 +103,80 @@ pub struct PodView {
     pub waiting: Option<String>,
 }
 
-/// Places a pod that a workload's selector matches. `None` for a stranger, or one on its way out.
+/// Reduces a pod that a workload's selector matches. `None` if the pod isn't the workload's, or is on its way out.
 pub fn pod_view(workload: &Workload, revisions: &[Revision], pod: &Pod) -> Option<PodView> {
-    let is_off = workload.links_field.is_off();
-    let current = revisions
-        .iter()
-        .filter(|r| r.template_hash == workload.template_hash && r.is_off == is_off)
-        .max_by_key(|r| r.number);
     let (meta, status) = (&pod.metadata, pod.status.as_ref()?);
-    let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
-    let hash = meta.labels.as_ref().and_then(|labels| labels.get("controller-revision-hash"));
-    let is_labelled = |revision: &Revision| {
-        owner.uid == workload.uid && hash.is_some_and(|hash| revision.hashes.iter().any(|own| own == hash))
-    };
-    let revision = revisions.iter().find(|revision| revision.uid == owner.uid || is_labelled(revision))?;
+    let revision = revision_of(pod, workload, revisions)?;
     // An evicted pod is replaced, and says nothing about the template.
     if meta.deletion_timestamp.is_some() || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
         return None;
     }
     let name = meta.name.as_deref().unwrap_or_default();
-    let statuses = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let own: Vec<_> =
-        statuses.filter(|status| workload.pod.containers.iter().any(|own| own.name == status.name)).collect();
-    let condition = |name| status.conditions.iter().flatten().find(|condition| condition.type_ == name);
-    let is_running = |name: &Str| own.iter().any(|status| status.name == *name && status.ready);
-    let unready = workload.pod.containers.iter().find(|container| !container.is_init && !is_running(&container.name));
-    let stuck =
-        own.iter().find_map(|status| Some((&status.name, status.state.as_ref()?.waiting.as_ref()?.reason.as_ref()?)));
-    let waiting = match (condition("PodScheduled").filter(|scheduled| scheduled.status == "False"), stuck, unready) {
-        (Some(unscheduled), ..) => {
-            Some(format!("pod {name} is {}", unscheduled.reason.as_deref().unwrap_or("not scheduled")))
-        }
-        (_, Some((container, reason)), _) => Some(format!("container {container} of pod {name} is waiting: {reason}")),
-        (.., unready) => unready.map(|container| format!("container {} of pod {name} is not ready", container.name)),
-    };
+    // A sidecar that a webhook injects is not the template's, and is not judged.
+    let is_own = |status: &&ContainerStatus| workload.pod.containers.iter().any(|own| own.name == status.name);
+    let containers: Vec<_> =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten().filter(is_own).collect();
+    let is_ready = |name: &Str| containers.iter().any(|status| status.name == *name && status.ready);
+    let unready = workload.pod.containers.iter().find(|container| !container.is_init && !is_ready(&container.name));
+    let not_ready = || unready.map(|container| format!("container {} of pod {name} is not ready", container.name));
     Some(PodView {
         name: name.into(),
         uid: meta.uid.as_deref().unwrap_or_default().into(),
-        lineage: match revision {
-            _ if Some(revision) == current => Lineage::Current,
-            Revision { template_hash, .. } if *template_hash == workload.template_hash && revision.is_off != is_off => {
-                Lineage::Replaced
-            }
-            _ => Lineage::Other,
-        },
+        lineage: lineage(revision, workload, revisions),
         created: meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
         ready: unready.is_none(),
-        crash: own
+        crash: containers
             .iter()
-            .find_map(|status| Some(format!("container {} of pod {name} {}", status.name, death(status)?))),
-        waiting,
+            .find_map(|status| Some(format!("container {} of pod {name} {}", status.name, last_exit(status)?))),
+        waiting: why_not_started(name, status, &containers).or_else(not_ready),
     })
 }
 
-fn death(status: &ContainerStatus) -> Option<String> {
-    let now = status.state.as_ref().and_then(|state| state.terminated.as_ref()).filter(|end| end.exit_code != 0);
-    match now.or(status.last_state.as_ref().and_then(|state| state.terminated.as_ref())) {
-        Some(end) => {
-            Some(format!("exited with code {} ({})", end.exit_code, end.reason.as_deref().unwrap_or("no reason given")))
-        }
+/// A Deployment's pod is owned by its ReplicaSet. Any other is owned by the workload, and labelled with its revision.
+fn revision_of<'a>(pod: &Pod, workload: &Workload, revisions: &'a [Revision]) -> Option<&'a Revision> {
+    let owner = pod.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    let label = pod.metadata.labels.as_ref().and_then(|labels| labels.get("controller-revision-hash"));
+    let is_labelled = |revision: &Revision| {
+        owner.uid == workload.uid && label.is_some_and(|label| revision.hashes.iter().any(|hash| hash == label))
+    };
+    revisions.iter().find(|revision| revision.uid == owner.uid || is_labelled(revision))
+}
+
+fn lineage(revision: &Revision, workload: &Workload, revisions: &[Revision]) -> Lineage {
+    let has_same_template = |revision: &Revision| revision.template_hash == workload.template_hash;
+    let has_same_field = |revision: &Revision| revision.is_off == workload.links_field.is_off();
+    // After `kubectl rollout restart` several revisions match, and only the newest is current.
+    let matching = revisions.iter().filter(|revision| has_same_template(revision) && has_same_field(revision));
+    if matching.max_by_key(|revision| revision.number) == Some(revision) {
+        Lineage::Current
+    } else if has_same_template(revision) && !has_same_field(revision) {
+        Lineage::Replaced
+    } else {
+        Lineage::Other
+    }
+}
+
+fn why_not_started(pod: &str, status: &PodStatus, containers: &[&ContainerStatus]) -> Option<String> {
+    let scheduled = status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
+    if let Some(unscheduled) = scheduled.filter(|condition| condition.status == "False") {
+        return Some(format!("pod {pod} is {}", unscheduled.reason.as_deref().unwrap_or("not scheduled")));
+    }
+    containers.iter().find_map(|container| {
+        let reason = container.state.as_ref()?.waiting.as_ref()?.reason.as_ref()?;
+        Some(format!("container {} of pod {pod} is waiting: {reason}", container.name))
+    })
+}
+
+/// How a container died, if it has.
+fn last_exit(status: &ContainerStatus) -> Option<String> {
+    let failed_now =
+        status.state.as_ref().and_then(|state| state.terminated.as_ref()).filter(|exit| exit.exit_code != 0);
+    match failed_now.or(status.last_state.as_ref().and_then(|state| state.terminated.as_ref())) {
+        Some(exit) => Some(format!(
+            "exited with code {} ({})",
+            exit.exit_code,
+            exit.reason.as_deref().unwrap_or("no reason given")
+        )),
         None => (status.restart_count > 0).then(|| "was restarted".into()),
     }
 }

@@ -1,4 +1,4 @@
-//! Which policy speaks for a workload, and for a namespace.
+//! Which policy governs a workload, and which decides for a namespace.
 
 use std::cmp::Reverse;
 
@@ -10,12 +10,12 @@ use crate::inventory::custom_resources::Policy;
 use crate::inventory::workload::Workload;
 use crate::inventory::{Inventory, Namespace};
 
-const SYSTEM: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
+const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 
 /// The policies that reach a namespace, in order of precedence.
 pub struct Governance<'a> {
     pub policies: Vec<&'a Policy>,
-    /// Decides which sysctls are safe.
+    /// This decides which sysctls are safe.
     pub kubernetes_minor: Option<u32>,
 }
 
@@ -23,6 +23,7 @@ impl<'a> Governance<'a> {
     pub fn new(inventory: &'a Inventory, name: &str, namespace: &'a Namespace, settings: &'a Settings) -> Self {
         let cluster = inventory.cluster_policies.values().filter(|policy| reaches(policy, name, namespace, settings));
         let mut policies: Vec<&Policy> = namespace.policies.values().chain(cluster).map(AsRef::as_ref).collect();
+        // A namespaced policy comes before any cluster policy.
         policies.sort_by_key(|policy| (policy.namespaces.is_some(), Reverse(policy.spec.priority), &policy.name));
         if policies.is_empty() {
             policies.extend(settings.fallback.as_deref());
@@ -30,19 +31,21 @@ impl<'a> Governance<'a> {
         Self { policies, kubernetes_minor: settings.kubernetes_minor.or(inventory.kubernetes_minor) }
     }
 
-    pub fn of(&self, workload: &Workload) -> Option<&'a Policy> {
+    /// The first policy that selects the workload governs it.
+    pub fn policy_of(&self, workload: &Workload) -> Option<&'a Policy> {
         let selects = |spec: &PolicySpec| {
             spec.kinds.contains(&workload.kind) && spec.workload_selector.matches(|key| workload.labels.get(key))
         };
         self.policies.iter().find(|policy| selects(&policy.spec)).copied()
     }
 
-    pub fn first(&self) -> Option<&'a PolicySpec> {
+    /// The first policy decides what concerns the whole namespace, such as its thresholds.
+    pub fn namespace_spec(&self) -> Option<&'a PolicySpec> {
         self.policies.first().map(|policy| &policy.spec)
     }
 
     pub fn limits(&self, settings: &Settings) -> Limits {
-        let variables = self.first().map(|spec| spec.thresholds.variables).unwrap_or_default();
+        let variables = self.namespace_spec().map(|spec| spec.thresholds.variables).unwrap_or_default();
         Limits {
             warning: variables.warning.into(),
             critical: variables.critical.into(),
@@ -51,8 +54,10 @@ impl<'a> Governance<'a> {
     }
 }
 
+/// Whether a cluster policy applies in a namespace.
 pub fn reaches(policy: &Policy, name: &str, namespace: &Namespace, settings: &Settings) -> bool {
-    let is_exempt = name.is_empty() || SYSTEM.contains(&name) || name == settings.own_namespace;
+    // Objects that belong to no namespace are kept under the empty name.
+    let is_exempt = name.is_empty() || SYSTEM_NAMESPACES.contains(&name) || name == settings.own_namespace;
     !is_exempt && policy.namespaces.as_ref().is_some_and(|selector| selector.matches(|key| namespace.label(name, key)))
 }
 

@@ -1,257 +1,227 @@
-//! The words of states and Events: what happened, and what the reader can do about it.
+//! The message of each workload in a report: what happened, and what the reader can do about it.
 
 use serde_json::json;
 
-use super::{Case, Notice, Pass};
-use crate::api::finding::Finding;
-use crate::api::ledger::{Entry, Phase};
+use super::budget::Waiting;
+use super::classify::{Classification, Skip, Wait};
+use super::{Patch, PlanContext, StartsHeld, WorkloadPlan};
+use crate::api;
+use crate::api::migration::{Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Undo};
 use crate::api::policy::{Kind, Mode};
-use crate::api::report::{Level, NamespaceReport, Reason, State};
-use crate::api::{self, digest};
-use crate::checks::namespace::describe_size;
-use crate::inventory::workload::LinksField;
-use crate::links::Str;
-use crate::links::services::Figures;
+use crate::api::report::{Level, Reason};
+use crate::inventory::workload::{LinksField, Workload};
 
-/// `-n shop deployment/web`. Names in a cluster are safe for a shell; those in a manifest may not be.
-fn handle(case: &Case, pass: &Pass) -> String {
-    let quote = |name: &str| match name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b)) {
-        true => name.to_string(),
-        false => format!("'{}'", name.replace('\'', r"'\''")),
+pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> String {
+    let mut sentences = vec![situation(plan, context)];
+    if let Some(refusal) = context.refusal(&plan.workload.uid)
+        && !matches!(plan.classification, Classification::Pending(Wait::PatchRefused { .. }))
+    {
+        sentences.push(format!("Our last patch was refused: {}.", refusal.cause));
+    }
+    if plan.workload.links_field == LinksField::OurFalse && !is_getting_links_back(plan) {
+        sentences.push(how_to_get_links_back(plan.workload, context));
+    }
+    sentences.join(" ")
+}
+
+fn is_getting_links_back(plan: &WorkloadPlan) -> bool {
+    let patch = match plan.migration() {
+        Some(Migration::Intended { change, .. } | Migration::Rolling { change, .. }) => Patch::from(*change),
+        Some(Migration::UndoIntended { undo, .. } | Migration::Undoing { undo, .. }) => Patch::from(undo),
+        _ => return false,
     };
-    format!("-n {} {}/{}", quote(pass.input.name), case.workload.kind.lowercase(), quote(&case.workload.name))
+    patch.field_after() == LinksField::Unset
 }
 
-fn way_back(case: &Case, pass: &Pass) -> String {
-    if pass.level == Level::OverLimit {
-        return "Links can't be given back while the namespace is OverLimit: no container would start.".into();
-    }
-    if !Kind::MUTABLE.contains(&case.workload.kind) {
-        return "To get the links back, create it again with enableServiceLinks: true.".into();
-    }
-    let patch = case.workload.kind.nest(json!({"spec": {"enableServiceLinks": true}}));
-    format!("To get the links back: kubectl patch {} -p '{patch}'", handle(case, pass))
-}
-
-fn retry(case: &Case, pass: &Pass, entry: &Entry) -> String {
-    format!(
-        "To try once more: kubectl annotate --overwrite {} {}={}",
-        handle(case, pass),
-        api::RETRY,
-        entry.retry_value()
-    )
-}
-
-fn failure(entry: &Entry) -> String {
-    let detail = entry.detail.as_deref().unwrap_or("it failed");
-    match (entry.phase, entry.reason) {
-        (Phase::UndoingRestore | Phase::RestoreFailed, _) => format!("With links back on, {detail}."),
-        (_, Some(Reason::StillDown)) => format!("It is down with links off too: {detail}."),
-        _ => format!("With links off, {detail}."),
+fn situation(plan: &WorkloadPlan, context: &PlanContext) -> String {
+    let what_failed = || plan.migration().and_then(what_failed).unwrap_or_default();
+    let how_to_retry =
+        || plan.entry.as_ref().map(|entry| how_to_retry(plan.workload, context, entry)).unwrap_or_default();
+    match plan.classification {
+        Classification::RollingOut => rolling_out(plan),
+        Classification::RollingBack => format!("{} We are undoing our change.", what_failed()),
+        Classification::Unmanaged => "No policy selects it. Add its kind or labels to one.".into(),
+        Classification::RolledBack(_) if is_back_on_failed_revision(plan) => format!(
+            "{} We undid that, but someone has returned to that revision. Set enableServiceLinks in its source.",
+            what_failed()
+        ),
+        Classification::RolledBack(_) => format!("{} We undid our change. {}", what_failed(), how_to_retry()),
+        Classification::RemovedByOwner => format!("Our change was taken out, so it stays out. {}", how_to_retry()),
+        Classification::Compliant if plan.mode() == Some(Mode::Restore) => {
+            "It has no change of ours to take out.".into()
+        }
+        Classification::Compliant => "Its owner has turned links off.".into(),
+        Classification::Applied(reason) => applied(plan, reason),
+        Classification::Skipped(skip) => skipped(plan, skip),
+        Classification::Pending(wait) => pending(plan, context, wait),
+        Classification::Eligible => "It waits for its turn.".into(),
     }
 }
 
-fn dependency(case: &Case) -> String {
-    match case.analysis.dependencies.first() {
+fn is_back_on_failed_revision(plan: &WorkloadPlan) -> bool {
+    matches!(plan.migration(), Some(Migration::Held(Hold::RolledBack(_)))) && plan.workload.links_field.is_off()
+}
+
+fn rolling_out(plan: &WorkloadPlan) -> String {
+    let Some(Migration::Intended { change, .. } | Migration::Rolling { change, .. }) = plan.migration() else {
+        return String::new();
+    };
+    match change {
+        Change::Disable => "Turning links off; we roll back if the new pods fail.".into(),
+        Change::Restore => "Giving the links back; we undo that if the new pods fail.".into(),
+        Change::Return => format!("Giving the links back, because {}.", dependency(plan)),
+    }
+}
+
+fn applied(plan: &WorkloadPlan, reason: Reason) -> String {
+    if plan.is_dependent() {
+        return format!("Links are off, yet {}.", dependency(plan));
+    }
+    if let Some(applied @ Migration::Applied(_)) = plan.migration()
+        && let Some(what_failed) = what_failed(applied)
+    {
+        return what_failed;
+    }
+    match reason {
+        Reason::Verified => "Links are off, and its pods ran well.".into(),
+        Reason::TemplateOnly => "Links are off in the template, but old pods keep them until they are replaced.".into(),
+        Reason::StillDown => "It is down with links off.".into(),
+        _ => "Links are off; no pod has been seen to run well that way yet.".into(),
+    }
+}
+
+fn skipped(plan: &WorkloadPlan, skip: Skip) -> String {
+    let workload = plan.workload;
+    match skip {
+        Skip::Ignored => format!("It has the annotation {}. Remove that to include it.", api::IGNORE),
+        Skip::Owned => {
+            format!("{} controls it. Set enableServiceLinks there.", plan.owner.as_deref().unwrap_or("Another object"))
+        }
+        Skip::Explicit => {
+            let set_by = workload.true_set_by.as_deref().unwrap_or("its manifest");
+            format!("It has enableServiceLinks: true, from {set_by}. If that is only a default, change it there.")
+        }
+        Skip::Dependent => {
+            format!("{}. Use the Service's DNS name, or see `servicelinks scan -o patch`.", dependency(plan))
+        }
+        Skip::Paused => "Its rollouts are paused. It is taken up when they resume.".into(),
+        Skip::OverLimit => "Delete Services first.".into(),
+        Skip::Downtime => format!(
+            "A rollout would leave no pod serving: {}. Set rollout.downtime: Allow to go ahead.",
+            workload.status.downtime.unwrap_or_default()
+        ),
+    }
+}
+
+fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) -> String {
+    let policy = plan.policy.map_or("", |policy| &policy.name);
+    match wait {
+        Wait::Audit => "No reference to a link found. Mode Enforce would turn links off.".into(),
+        Wait::InvalidPolicy => format!("Policy {policy} is invalid; its status says why."),
+        Wait::SuspendedPolicy => format!("Policy {policy} is suspended. Set suspend: false to go on."),
+        Wait::Deleting => "It is being deleted.".into(),
+        Wait::NextRollout if Kind::MUTABLE.contains(&plan.workload.kind) => {
+            "No reference to a link found. Its next release turns links off.".into()
+        }
+        Wait::NextRollout => {
+            "No reference to a link found. It can't be changed, but admission can set one that is created again.".into()
+        }
+        Wait::Brake => "The operator runs with --max-concurrent-rollouts=0.".into(),
+        Wait::PatchRefused { .. } => {
+            let cause = context.refusal(&plan.workload.uid).map_or("", |refusal| &refusal.cause);
+            format!("Our patch was refused: {cause}. We keep trying, less and less often.")
+        }
+        Wait::Down { .. } => {
+            "It has no pod available. We wait until it is up, or until links are the likely cause.".into()
+        }
+        Wait::OwnerRollout { .. } => "Someone else's rollout is under way. We wait for it to finish or stall.".into(),
+        Wait::TooManyFailures => {
+            "Too many workloads stand RolledBack. Settle those, or raise maxFailures or --max-failures.".into()
+        }
+        Wait::Window { .. } => "It waits for the next of the policy's rollout.windows.".into(),
+        Wait::LedgerFull => "The namespace's ledger has no room for it. The policy's status says what to do.".into(),
+        Wait::StartsHeld(held) => starts_held(held).into(),
+        Wait::NamespaceSlot => {
+            "It waits for its turn: the namespace has as many rollouts as rollout.maxConcurrent allows.".into()
+        }
+        Wait::Cluster(Waiting::Slot | Waiting::SlotToHeal) => {
+            "It waits for its turn: the cluster has as many rollouts as --max-concurrent-rollouts allows.".into()
+        }
+        Wait::NamespaceBatch | Wait::Cluster(Waiting::Batch) => {
+            "It waits for its turn in a batch of changes that restart nothing.".into()
+        }
+        Wait::Revisions => {
+            "Nothing starts here until servicelinks has listed the revisions, to look for an owner's undo.".into()
+        }
+    }
+}
+
+pub(super) fn starts_held(held: StartsHeld) -> &'static str {
+    match held {
+        StartsHeld::WatchFailing => "Nothing starts while a watch of servicelinks is failing. Its log says why.",
+        StartsHeld::UnconfirmedPatch => {
+            "Nothing starts here until servicelinks knows whether its last patch landed. Its log says why."
+        }
+        StartsHeld::PodsNotListed => {
+            "Nothing starts here while servicelinks can't list pods, since it couldn't roll back. Its log says why."
+        }
+        StartsHeld::ShuttingDown => "servicelinks is shutting down. It goes on when it is back.",
+    }
+}
+
+/// A sentence about the failure that a state remembers, if it remembers one.
+pub(super) fn what_failed(migration: &Migration) -> Option<String> {
+    let detail_of = |failure: &Failure| failure.detail.clone().unwrap_or_else(|| "it failed".into());
+    let with_links_on = |failure: &Failure| format!("With links back on, {}.", detail_of(failure));
+    let with_links_off = |detail: &str| format!("With links off, {detail}.");
+    let still_down = |detail: &str| format!("It is down with links off too: {detail}.");
+    Some(match migration {
+        Migration::Applied(Outcome::ReleaseFailed { detail }) => with_links_off(detail),
+        Migration::Applied(Outcome::DownAtLimit { detail }) => still_down(detail.as_ref()?),
+        Migration::UndoIntended { undo: Undo::Restore(failure), .. }
+        | Migration::Undoing { undo: Undo::Restore(failure), .. }
+        | Migration::Held(Hold::RestoreFailed(failure)) => with_links_on(failure),
+        _ => match migration.failure()? {
+            failure if failure.cause == FailureCause::StillDown => still_down(&detail_of(failure)),
+            failure => with_links_off(&detail_of(failure)),
+        },
+    })
+}
+
+pub(super) fn dependency(plan: &WorkloadPlan) -> String {
+    match plan.analysis.dependencies.first() {
         Some(found) if found.service.is_some() => format!("{} refers to {}", found.path, found.variable),
         Some(found) => format!("{} builds a name around {}", found.path, found.variable),
         None => "it referred to a link".into(),
     }
 }
 
-pub(super) fn state(case: &Case, pass: &Pass) -> String {
-    let mut text = situation(case, pass);
-    let refusal = pass.input.live.and_then(|live| live.refusals.get(&case.workload.uid));
-    if let Some(refusal) = refusal.filter(|_| case.reason != Some(Reason::PatchRefused)) {
-        text += &format!(" Our last patch was refused: {}.", refusal.cause);
+pub(super) fn how_to_get_links_back(workload: &Workload, context: &PlanContext) -> String {
+    if context.level == Level::OverLimit {
+        return "Links can't be given back while the namespace is OverLimit: no container would start.".into();
     }
-    if case.workload.links_field == LinksField::OurFalse && case.phase().and_then(Phase::turns_off) != Some(false) {
-        text += &format!(" {}", way_back(case, pass));
+    if !Kind::MUTABLE.contains(&workload.kind) {
+        return "To get the links back, create it again with enableServiceLinks: true.".into();
     }
-    text
+    let patch = workload.kind.nest(json!({"spec": {"enableServiceLinks": true}}));
+    format!("To get the links back: kubectl patch {} -p '{patch}'", kubectl_target(workload, context))
 }
 
-fn situation(case: &Case, pass: &Pass) -> String {
-    let is_restore = case.mode() == Some(Mode::Restore);
-    match (case.state, case.reason, &case.entry) {
-        (State::RollingBack, _, Some(entry)) => format!("{} We are undoing our change.", failure(entry)),
-        (State::RollingOut, _, Some(entry)) => match entry.phase {
-            Phase::Disabling => "Turning links off; we roll back if the new pods fail.".into(),
-            Phase::Restoring => "Giving the links back; we undo that if the new pods fail.".into(),
-            _ => format!("Giving the links back, because {}.", dependency(case)),
-        },
-        (State::RolledBack, _, Some(entry))
-            if entry.phase == Phase::RolledBack && case.workload.links_field.is_off() =>
-        {
-            format!(
-                "{} We undid that, but someone has returned to that revision. Set enableServiceLinks in its source.",
-                failure(entry)
-            )
-        }
-        (State::RolledBack, _, Some(entry)) => {
-            format!("{} We undid our change. {}", failure(entry), retry(case, pass, entry))
-        }
-        (State::RemovedByOwner, _, Some(entry)) => {
-            format!("Our change was taken out, so it stays out. {}", retry(case, pass, entry))
-        }
-        (State::Compliant, ..) if is_restore => "It has no change of ours to take out.".into(),
-        (State::Compliant, ..) => "Its owner has turned links off.".into(),
-        (State::Applied, ..) if case.is_dependent() => format!("Links are off, yet {}.", dependency(case)),
-        (State::Applied, _, Some(entry)) if entry.phase == Phase::Changed && entry.detail.is_some() => failure(entry),
-        (_, Some(reason), _) => cause(case, pass, reason),
-        _ => "No policy selects it. Add its kind or labels to one.".into(),
-    }
+pub(super) fn how_to_retry(workload: &Workload, context: &PlanContext, entry: &Entry) -> String {
+    let target = kubectl_target(workload, context);
+    format!("To try once more: kubectl annotate --overwrite {target} {}={}", api::RETRY, entry.retry_value())
 }
 
-fn cause(case: &Case, pass: &Pass, reason: Reason) -> String {
-    let workload = case.workload;
-    match reason {
-        Reason::Verified => "Links are off, and its pods ran well.".into(),
-        Reason::Unverified => "Links are off; no pod has been seen to run well that way yet.".into(),
-        Reason::TemplateOnly => "Links are off in the template, but old pods keep them until they are replaced.".into(),
-        Reason::Crashed | Reason::ProgressDeadlineExceeded | Reason::StillDown => "It is down with links off.".into(),
-        Reason::Ignored => format!("It has the annotation {}. Remove that to include it.", api::IGNORE),
-        Reason::Owned => {
-            format!("{} controls it. Set enableServiceLinks there.", case.owner.as_deref().unwrap_or("Another object"))
-        }
-        Reason::Explicit => {
-            let author = workload.true_set_by.as_deref().unwrap_or("its manifest");
-            format!("It has enableServiceLinks: true, from {author}. If that is only a default, change it there.")
-        }
-        Reason::Dependent => {
-            format!("{}. Use the Service's DNS name, or see `servicelinks scan -o patch`.", dependency(case))
-        }
-        Reason::Paused => "Its rollouts are paused. It is taken up when they resume.".into(),
-        Reason::Downtime => {
-            format!(
-                "A rollout would leave no pod serving: {}. Set rollout.downtime: Allow to go ahead.",
-                workload.status.downtime.unwrap_or_default()
-            )
-        }
-        Reason::OverLimit => "Delete Services first.".into(),
-        Reason::Audit => "No reference to a link found. Mode Enforce would turn links off.".into(),
-        Reason::NextRollout if Kind::MUTABLE.contains(&workload.kind) => {
-            "No reference to a link found. Its next release turns links off.".into()
-        }
-        Reason::NextRollout => {
-            "No reference to a link found. It can't be changed, but admission can set one that is created again.".into()
-        }
-        Reason::Suspended => match case.policy {
-            Some(policy) if policy.invalid.is_some() => {
-                format!("Policy {} is invalid; its status says why.", policy.name)
-            }
-            Some(policy) if policy.spec.suspend => {
-                format!("Policy {} is suspended. Set suspend: false to go on.", policy.name)
-            }
-            _ if workload.deleting => "It is being deleted.".into(),
-            _ => "The operator runs with --max-concurrent-rollouts=0.".into(),
-        },
-        Reason::PatchRefused => {
-            let refusal = pass.input.live.and_then(|live| live.refusals.get(&workload.uid));
-            format!(
-                "Our patch was refused: {}. We keep trying, less and less often.",
-                refusal.map_or("", |refusal| &refusal.cause)
-            )
-        }
-        Reason::Down => "It has no pod available. We wait until it is up, or until links are the likely cause.".into(),
-        Reason::OwnerRollout => "Someone else's rollout is under way. We wait for it to finish or stall.".into(),
-        Reason::TooManyFailures => {
-            "Too many workloads stand RolledBack. Settle those, or raise maxFailures or --max-failures.".into()
-        }
-        Reason::Window => "It waits for the next of the policy's rollout.windows.".into(),
-        Reason::Queued => "It waits for its turn.".into(),
-    }
+/// Such as `-n shop deployment/web`.
+fn kubectl_target(workload: &Workload, context: &PlanContext) -> String {
+    format!("-n {} {}/{}", shell_word(context.input.name), workload.kind.lowercase(), shell_word(&workload.name))
 }
 
-fn notice(case: &Case, reason: &'static str, is_warning: bool, occasion: i64, text: String) -> Notice {
-    let workload = case.workload;
-    let key = digest(&(&workload.uid, reason, occasion));
-    Notice {
-        kind: <&str>::from(workload.kind).into(),
-        name: workload.name.clone(),
-        uid: workload.uid.clone(),
-        reason,
-        is_warning,
-        text,
-        key,
-    }
-}
-
-/// For an intent whose patch has landed.
-pub(super) fn landed(case: &Case, pass: &Pass, intent: &Entry) -> Notice {
-    let (reason, text) = match intent.phase {
-        Phase::Disabling => (
-            "LinksDisabled",
-            format!("Set enableServiceLinks: false; no reference to a link was found. {}", way_back(case, pass)),
-        ),
-        Phase::Restoring => ("LinksRestored", "Took our enableServiceLinks: false out, as the policy asks.".into()),
-        Phase::Returning => {
-            ("LinksRestored", format!("Took our enableServiceLinks: false out, because {}.", dependency(case)))
-        }
-        _ => {
-            let caution = "Don't run kubectl rollout undo now: it leads to the revision that failed.";
-            ("RolledBack", format!("{} We undid our change. {caution} {}", failure(intent), retry(case, pass, intent)))
-        }
-    };
-    // Each intent is made at a generation of its own.
-    notice(case, reason, intent.phase.is_undo(), intent.generation, text)
-}
-
-pub(super) fn removed(case: &Case, pass: &Pass, held: &Entry, last: Option<&Entry>) -> Notice {
-    let text = format!("Our enableServiceLinks: false was taken out, so it stays out. {}", retry(case, pass, held));
-    notice(case, "RemovedByOwner", false, last.map_or(0, |last| last.generation), text)
-}
-
-/// For a failure that we don't roll back: the owner's own release, or any at `OverLimit`.
-pub(super) fn failed_in_place(case: &Case, pass: &Pass, entry: &Entry) -> Notice {
-    notice(
-        case,
-        "FailedWithLinksOff",
-        true,
-        entry.template.cast_signed(),
-        format!("{} {}", failure(entry), way_back(case, pass)),
-    )
-}
-
-/// `occasion` tells this change of level from earlier ones to the same level.
-pub fn level_notice(report: &NamespaceReport, uid: &str, occasion: impl serde::Serialize) -> Notice {
-    let NamespaceReport { name, services, variables, bytes, level, exposed, thresholds, .. } = report;
-    let size =
-        describe_size(name, Figures { services: *services, variables: *variables, bytes: *bytes }, *level, *thresholds);
-    let advice = match (level, exposed) {
-        (Level::Ok, _) | (_, 0) => "Nothing needs doing.".into(),
-        _ => format!(
-            "Run `servicelinks scan -n {name}` to see them, and apply a ServiceLinkPolicy to turn their links off."
-        ),
-    };
-    let reason = match level {
-        Level::Ok => "EnvironmentRecovered",
-        Level::Warning => "EnvironmentWarning",
-        Level::Critical => "EnvironmentCritical",
-        Level::OverLimit => "EnvironmentOverLimit",
-    };
-    let text = format!("{size} Workloads exposed: {exposed}. {advice}");
-    Notice {
-        kind: "Namespace".into(),
-        name: name.into(),
-        uid: uid.into(),
-        reason,
-        is_warning: *level > Level::Ok,
-        text,
-        key: digest(&(uid, reason, occasion)),
-    }
-}
-
-pub fn finding_notice(finding: &Finding, uid: Str) -> Notice {
-    let text = format!("{}: {}: {}", finding.rule, finding.path, finding.message);
-    let key = digest(&(&uid, finding.identity()));
-    Notice {
-        kind: finding.kind.as_str().into(),
-        name: finding.name.as_str().into(),
-        uid,
-        reason: "Finding",
-        is_warning: true,
-        text,
-        key,
+/// Names in a cluster are safe for a shell, but those in a manifest may not be.
+fn shell_word(name: &str) -> String {
+    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)) {
+        name.into()
+    } else {
+        format!("'{}'", name.replace('\'', r"'\''"))
     }
 }

@@ -1,211 +1,182 @@
-//! Adds a pass up: the report that people read, and the counts behind statuses and metrics.
+//! The counts of one plan, from which statuses, metrics and the cluster's budget are made.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::governance::{Governance, is_enabled};
-use super::{Action, Case, Effects, Load, Pass, Want, messages};
-use crate::api::finding::{Rule, Severity};
-use crate::api::ledger::Entry;
+use super::budget::{Demand, Usage};
+use super::classify::{Classification, Wait};
+use super::governance::Governance;
+use super::{Action, Effects, PlanContext, Stall, WorkloadPlan, messages};
+use crate::api::finding::{Finding, Rule, Severity};
 use crate::api::policy::Mode;
-use crate::api::report::{LIST_CAP, Level, Limits, NamespaceReport, Reason, State, WorkloadReport};
-use crate::checks::{self, Scope};
+use crate::api::report::{Level, Limits, NamespaceReport, Reason, State};
 use crate::inventory::custom_resources::Policy;
 use crate::inventory::workload::LinksField;
 use crate::links::Str;
-use crate::links::services::Figures;
 
-pub type States = BTreeMap<(State, Option<Reason>), i64>;
-
-pub(super) fn report(
-    cases: &[Case],
-    pass: &Pass,
-    scope: &Scope,
-    governance: &Governance,
-    figures: Figures,
-    limits: Limits,
-) -> NamespaceReport {
-    let (input, level) = (pass.input, pass.level);
-    let exposed = cases.iter().filter(|case| case.is_exposed()).count() as i64;
-    let mut findings = checks::namespace::clashes(scope);
-    findings.extend(checks::namespace::size(scope, input.name, figures, level, limits, exposed));
-    findings.extend(input.namespace.field_findings.values().flatten().cloned());
-    findings.retain(|finding| is_enabled(finding.rule, governance.first(), input.settings));
-    findings.extend(cases.iter().flat_map(|case| case.findings(governance, input.settings)));
-    findings.sort_by_key(|finding| (Reverse(finding.severity), finding.rule));
-
-    let mut order: Vec<_> = cases.iter().collect();
-    order.sort_by_key(|case| (case.state, case.reason));
-    // The operator stores only the first, and plans a large namespace often.
-    let described = if input.live.is_some() { LIST_CAP } else { usize::MAX };
-    let workloads = order.into_iter().enumerate().map(|(at, case)| WorkloadReport {
-        kind: case.workload.kind,
-        name: case.workload.name.to_string(),
-        state: case.state,
-        reason: case.reason,
-        message: if at < described { messages::state(case, pass) } else { String::new() },
-    });
-    NamespaceReport {
-        name: input.name.into(),
-        services: figures.services,
-        variables: figures.variables,
-        bytes: figures.bytes,
-        level,
-        exposed,
-        thresholds: limits,
-        workloads: workloads.collect(),
-        findings,
-        omitted: 0,
-        bytes_estimated: input.namespace.links.iter().any(|(_, service)| !service.has_ip()),
-    }
-}
+pub type StateCounts = BTreeMap<(State, Option<Reason>), i64>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     pub level: Level,
     pub limits: Limits,
     pub exposed: i64,
-    pub states: States,
+    pub states: StateCounts,
     pub findings: BTreeMap<Rule, i64>,
-    /// Collisions that are more than a guess.
+    /// How many collisions are more than a guess.
     pub collisions: i64,
-    pub load: Load,
-    pub wants: BTreeSet<Want>,
+    pub demand: Demand,
     /// One for each policy that reaches the namespace.
-    pub tallies: Vec<Tally>,
+    pub policies: Vec<PolicySummary>,
 }
 
-/// How one policy is doing in one namespace.
+/// How one policy is doing in one namespace, or in several once they are merged.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct PolicySummary {
     pub uid: Str,
     pub generation: i64,
     pub needs_webhook: bool,
-    pub states: States,
-    /// Of the policy's workloads and the unmanaged ones, those still exposed, by reason.
+    pub states: StateCounts,
+    /// The policy's workloads and the unmanaged ones that are still exposed, by reason.
     pub exposed: BTreeMap<&'static str, i64>,
-    /// Changes of ours that no policy selects.
-    pub unselected: i64,
-    /// Why a person must act.
-    pub stall: Option<(&'static str, String)>,
+    /// How many workloads have our `false` and no policy.
+    pub changed_but_unmanaged: i64,
+    pub stall: Option<Stall>,
     /// The message of one workload whose patch was refused.
     pub refusal: Option<String>,
-    /// Set where the level is above `Ok` and a workload is exposed.
-    pub beyond: Option<(Level, String)>,
+    /// The worst level above `Ok` at which a workload is exposed, and a namespace that has it.
+    pub worst_level: Option<(Level, String)>,
 }
 
 impl Summary {
     pub(super) fn new(
-        cases: &[Case],
-        pass: &Pass,
+        plans: &[WorkloadPlan],
+        context: &PlanContext,
         governance: &Governance,
         report: &NamespaceReport,
         effects: &Effects,
     ) -> Self {
-        let failures = cases.iter().filter(|case| case.is_failure()).count() as i64;
-        // Retries of refused patches may go on for ever, and must keep no other namespace waiting.
-        let is_fresh = |action: &Action| {
-            action.is_batched() && matches!(action, Action::Patch(target, _) if !pass.is_refused(&target.uid))
+        let states = count(plans.iter().map(|plan| plan.classification.state_and_reason()));
+        let usage = Usage {
+            slots: plans.iter().filter(|plan| plan.takes_slot()).count() as i64,
+            batches: is_sending_batch(plans, context, effects).into(),
+            failures: plans.iter().filter(|plan| plan.is_failure()).count() as i64,
         };
-        let will_go_on = effects.wants_history && cases.iter().any(Case::is_in_batch);
-        let tally = |policy: &&Policy| Tally::new(policy, cases, pass, report, failures, effects.ledger_full);
+        let has_queue =
+            states.keys().any(|(_, reason)| matches!(reason, Some(Reason::Queued | Reason::TooManyFailures)));
+        let is_collision =
+            |finding: &&Finding| finding.rule == Rule::LinkCollision && finding.severity > Severity::Note;
+        let summarise = |policy: &&Policy| PolicySummary {
+            stall: stall_of(policy, plans, context.input.name, usage.failures, effects),
+            ..PolicySummary::new(policy, plans, context, report)
+        };
         Self {
             level: report.level,
             limits: report.thresholds,
             exposed: report.exposed,
-            states: count(cases.iter().map(|case| (case.state, case.reason))),
+            states,
             findings: count(report.findings.iter().map(|finding| finding.rule)),
-            collisions: report
-                .findings
-                .iter()
-                .filter(|found| found.rule == Rule::LinkCollision && found.severity > Severity::Note)
-                .count() as i64,
-            load: Load {
-                slots: cases.iter().filter(|case| case.entry.as_ref().is_some_and(Entry::takes_slot)).count() as i64,
-                batches: (will_go_on || effects.actions.iter().any(is_fresh)).into(),
-                failures,
-            },
-            wants: effects.wants.clone(),
-            tallies: governance.policies.iter().map(tally).collect(),
+            collisions: report.findings.iter().filter(is_collision).count() as i64,
+            demand: Demand { usage, waiting_for: effects.waiting_for.clone(), has_queue },
+            policies: governance.policies.iter().map(summarise).collect(),
         }
     }
 
-    pub fn stalls(&self) -> BTreeSet<&'static str> {
-        self.tallies.iter().filter_map(|tally| Some(tally.stall.as_ref()?.0)).collect()
+    /// `None` if the namespace has not been planned with this generation of the policy.
+    pub fn of_policy(&self, policy: &Policy) -> Option<&PolicySummary> {
+        self.policies.iter().find(|summary| summary.uid == policy.uid && summary.generation == policy.generation)
     }
 
-    /// Whether it would start something if the rest of the cluster left room.
-    pub fn is_waiting(&self) -> bool {
-        self.states.keys().any(|(_, reason)| matches!(reason, Some(Reason::Queued | Reason::TooManyFailures)))
+    pub fn stall_reasons(&self) -> BTreeSet<&'static str> {
+        self.policies.iter().filter_map(|policy| policy.stall.as_ref()).map(Stall::reason).collect()
     }
 }
 
-impl Tally {
-    fn new(
-        policy: &Policy,
-        cases: &[Case],
-        pass: &Pass,
-        report: &NamespaceReport,
-        failures: i64,
-        ledger_full: bool,
-    ) -> Self {
-        let governed = || cases.iter().filter(|case| case.policy.is_some_and(|own| std::ptr::eq(own, policy)));
-        let unmanaged = || cases.iter().filter(|case| case.policy.is_none());
-        let name = pass.input.name;
-        let restarts = matches!(policy.spec.mode, Mode::Enforce | Mode::Restore);
-        let stall = if let Some(cause) = &policy.invalid {
-            Some(("InvalidSpec", cause.clone()))
-        } else if restarts && failures >= policy.spec.rollout.max_failures.into() {
-            let text = format!(
-                "Workloads that stand RolledBack in {name}: {failures}. Settle them (kubectl describe slr -n {name}), or raise rollout.maxFailures."
-            );
-            Some(("TooManyFailures", text))
-        } else if governed().any(|case| case.reason == Some(Reason::TooManyFailures)) {
-            Some((
-                "TooManyFailures",
-                "The cluster has reached the operator's --max-failures. Settle the RolledBack workloads, or raise it."
-                    .into(),
-            ))
-        } else {
-            ledger_full.then(|| {
-                (
-                    "LedgerFull",
-                    format!(
-                        "The ledger of {name} can't grow. Have owners set the field themselves, or split the namespace."
-                    ),
-                )
-            })
+fn is_sending_batch(plans: &[WorkloadPlan], context: &PlanContext, effects: &Effects) -> bool {
+    // Retries of refused patches may go on for ever, and must keep no other namespace waiting.
+    let is_first_try =
+        |action: &Action| matches!(action, Action::Patch(target, _) if context.refusal(&target.uid).is_none());
+    let goes_on_once_revisions_are_listed = effects.needs_revisions && plans.iter().any(WorkloadPlan::is_in_open_batch);
+    goes_on_once_revisions_are_listed
+        || effects.actions.iter().any(|action| action.is_batched() && is_first_try(action))
+}
+
+/// What stalls a policy, of the things that one plan can see. `operator` adds failing requests and watches.
+fn stall_of(
+    policy: &Policy,
+    plans: &[WorkloadPlan],
+    namespace: &str,
+    failures: i64,
+    effects: &Effects,
+) -> Option<Stall> {
+    let restarts_pods = matches!(policy.spec.mode, Mode::Enforce | Mode::Restore);
+    let is_stopped = |plan: &WorkloadPlan| plan.classification == Classification::Pending(Wait::TooManyFailures);
+    if let Some(cause) = &policy.invalid {
+        Some(Stall::InvalidSpec { cause: cause.clone() })
+    } else if restarts_pods && failures >= i64::from(policy.spec.rollout.max_failures) {
+        Some(Stall::NamespaceFailures { namespace: namespace.into(), count: failures })
+    } else if plans.iter().any(|plan| is_governed_by(plan, policy) && is_stopped(plan)) {
+        Some(Stall::ClusterFailures)
+    } else if effects.is_ledger_full {
+        Some(Stall::LedgerFull { namespace: namespace.into() })
+    } else {
+        None
+    }
+}
+
+fn is_governed_by(plan: &WorkloadPlan, policy: &Policy) -> bool {
+    plan.policy.is_some_and(|own| std::ptr::eq(own, policy))
+}
+
+impl PolicySummary {
+    fn new(policy: &Policy, plans: &[WorkloadPlan], context: &PlanContext, report: &NamespaceReport) -> Self {
+        let governed = || plans.iter().filter(|plan| is_governed_by(plan, policy));
+        let unmanaged = || plans.iter().filter(|plan| plan.policy.is_none());
+        let namespace = context.input.name;
+        let reason_or_state = |plan: &WorkloadPlan| match plan.classification.state_and_reason() {
+            (_, Some(reason)) => reason.into(),
+            (state, None) => state.into(),
         };
-        let refused = governed().find(|case| pass.is_refused(&case.workload.uid));
-        let exposed = governed().chain(unmanaged()).filter(|case| case.is_exposed());
+        let refused = governed().find(|plan| context.refusal(&plan.workload.uid).is_some());
         Self {
             uid: policy.uid.clone(),
             generation: policy.generation,
             needs_webhook: policy.spec.mode == Mode::NextRollout,
-            states: count(governed().map(|case| (case.state, case.reason))),
-            exposed: count(exposed.map(|case| case.reason.map_or(case.state.into(), Into::into))),
-            unselected: unmanaged().filter(|case| case.workload.links_field == LinksField::OurFalse).count() as i64,
-            stall,
-            refusal: refused.map(|case| {
-                format!("{} {name}/{}: {}", case.workload.kind, case.workload.name, messages::state(case, pass))
+            states: count(governed().map(|plan| plan.classification.state_and_reason())),
+            exposed: count(governed().chain(unmanaged()).filter(|plan| plan.is_exposed()).map(reason_or_state)),
+            changed_but_unmanaged: unmanaged().filter(|plan| plan.workload.links_field == LinksField::OurFalse).count()
+                as i64,
+            stall: None,
+            refusal: refused.map(|plan| {
+                format!(
+                    "{} {namespace}/{}: {}",
+                    plan.workload.kind,
+                    plan.workload.name,
+                    messages::describe(plan, context)
+                )
             }),
-            beyond: (report.level > Level::Ok && report.exposed > 0).then(|| (report.level, name.into())),
+            worst_level: (report.level > Level::Ok && report.exposed > 0).then(|| (report.level, namespace.into())),
         }
     }
 
-    /// Adds the same policy's tally from another namespace.
+    /// Adds the same policy's summary from another namespace.
     pub fn merge(&mut self, other: &Self) {
-        other.states.iter().for_each(|(key, count)| *self.states.entry(*key).or_default() += count);
-        other.exposed.iter().for_each(|(key, count)| *self.exposed.entry(key).or_default() += count);
-        self.unselected += other.unselected;
+        for (state, count) in &other.states {
+            *self.states.entry(*state).or_default() += count;
+        }
+        for (reason, count) in &other.exposed {
+            *self.exposed.entry(reason).or_default() += count;
+        }
+        self.changed_but_unmanaged += other.changed_but_unmanaged;
         self.stall = self.stall.take().or_else(|| other.stall.clone());
         self.refusal = self.refusal.take().or_else(|| other.refusal.clone());
-        self.beyond = self.beyond.take().max(other.beyond.clone());
+        self.worst_level = self.worst_level.take().max(other.worst_level.clone());
     }
 }
 
 fn count<K: Ord>(keys: impl Iterator<Item = K>) -> BTreeMap<K, i64> {
     let mut counts = BTreeMap::new();
-    keys.for_each(|key| *counts.entry(key).or_default() += 1);
+    for key in keys {
+        *counts.entry(key).or_default() += 1;
+    }
     counts
 }

@@ -1,93 +1,151 @@
-//! Whether a rollout has worked, judged from its pods: rollout status calls a pod with no probe
-//! "rolled out" a moment before it crashes.
+//! Whether a rollout has worked. It is judged by its pods, because a workload's own status calls a
+//! pod with no probe "rolled out" a moment before it crashes.
 
+use super::StartsHeld;
 use super::evidence::{Lineage, PodView};
-use crate::api::ledger::Run;
+use crate::api::migration::{Failure, FailureCause, Progress};
 use crate::api::policy::Kind;
-use crate::api::report::Reason;
 use crate::inventory::workload::Workload;
+
+/// What a rollout must achieve.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Goal {
+    /// The new pods stay ready for the soak, and none crashes.
+    Soaked,
+    /// The new pods are ready, and the old ones are gone.
+    PodsReplaced,
+    /// No pod is left that only a deletion would replace. The new pods need not be ready.
+    NoStuckPods,
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    Wait,
+    Wait(RolloutWait),
     Passed,
-    Failed(Reason, String),
+    Failed(Failure),
 }
 
-/// Records progress in `run`, and says where that leaves it. With `soaks` false, all that counts is
-/// that the pods have been replaced.
+/// Why an open rollout has not moved on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RolloutWait {
+    /// Our patch has not landed.
+    Patch,
+    StartsHeld(StartsHeld),
+    /// Only the workload's revisions can tell whether our patch landed.
+    Revisions,
+    Paused,
+    /// The workload's controller has not seen its latest spec.
+    Controller,
+    /// The pods were not listed for this plan.
+    PodList,
+    ReadyPods {
+        ready: i32,
+        needed: i32,
+    },
+    Soak {
+        until: i64,
+    },
+    OldPods,
+    OwnershipRelease,
+}
+
+/// Records in `progress` how far the pods have come, and says where that leaves the rollout.
 pub fn judge(
-    run: &mut Run,
+    progress: &mut Progress,
     workload: &Workload,
     pods: &[PodView],
-    soaks: bool,
+    goal: Goal,
     now: i64,
-    steady_since: i64,
+    can_see_since: i64,
 ) -> Verdict {
-    let new = || pods.iter().filter(|pod| pod.lineage == Lineage::Current && is_reached(workload, pod));
-    // A pod that was running well long before we began to watch has a past that isn't our concern.
-    let is_veteran = |pod: &PodView| pod.ready && pod.created < run.since - i64::from(run.deadline);
-    if let Some(crash) = new().filter(|pod| soaks && !is_veteran(pod)).find_map(|pod| pod.crash.clone()) {
-        return Verdict::Failed(Reason::Crashed, crash);
+    if goal == Goal::NoStuckPods && stuck_pods(workload, progress, pods).next().is_none() {
+        return Verdict::Passed;
     }
+    let new_pods = || pods.iter().filter(|pod| pod.lineage == Lineage::Current && is_above_partition(workload, pod));
+    if goal == Goal::Soaked
+        && let Some(crash) =
+            new_pods().filter(|pod| !is_long_running(pod, progress)).find_map(|pod| pod.crash.as_deref())
+    {
+        return Verdict::Failed(Failure { cause: FailureCause::Crashed, detail: Some(crash.into()) });
+    }
+
     let status = &workload.status;
-    let target = if status.on_delete { status.desired } else { status.pods_to_replace };
-    let ready = new().filter(|pod| pod.ready).count() as i32;
-    if ready > run.high {
-        (run.high, run.progress_at) = (ready, now);
+    let needed = if status.on_delete { status.desired } else { status.pods_to_replace };
+    let ready = new_pods().filter(|pod| pod.ready).count() as i32;
+    if progress.most_ready.is_none_or(|most| ready > most) {
+        progress.most_ready = Some(ready);
+        progress.last_progress_at = now;
     }
-    // Until the old pods are gone the rollout still needs its slot. `minReadySeconds` can hold them for long.
-    let old_pods_remain = target == status.desired && pods.iter().any(|pod| pod.lineage != Lineage::Current);
-    let is_overdue = now >= run.progress_at.max(steady_since) + i64::from(run.deadline);
-    if ready >= target {
-        let since = *run.ready_since.get_or_insert(now);
+    let deadline_seconds = progress.timing.deadline_seconds;
+    let is_overdue = now >= progress.last_progress_at.max(can_see_since) + i64::from(deadline_seconds);
+
+    if ready >= needed {
+        let soak_seconds = i64::from(progress.timing.soak_seconds);
         // The clock counts whole seconds, so only a second more is sure to be enough.
-        let has_soaked = !soaks || run.soak == 0 || now > since + i64::from(run.soak);
-        return if has_soaked && (!old_pods_remain || is_overdue) { Verdict::Passed } else { Verdict::Wait };
+        let until = *progress.all_ready_since.get_or_insert(now) + soak_seconds + 1;
+        if goal == Goal::Soaked && soak_seconds > 0 && now < until {
+            return Verdict::Wait(RolloutWait::Soak { until });
+        }
+        // The rollout needs its slot until the old pods are gone, and `minReadySeconds` can keep them for long.
+        let old_pods_remain = needed == status.desired && pods.iter().any(|pod| pod.lineage != Lineage::Current);
+        return if old_pods_remain && !is_overdue { Verdict::Wait(RolloutWait::OldPods) } else { Verdict::Passed };
     }
+
     // A long soak outlasts the deadline, and one drained node must not fail it. Pods that keep flapping do.
-    if run.ready_since.take().is_some() && !std::mem::replace(&mut run.relapsed, true) {
-        run.progress_at = now;
-        return Verdict::Wait;
+    let was_soaking = progress.all_ready_since.take().is_some();
+    if was_soaking && !progress.soak_was_interrupted {
+        progress.soak_was_interrupted = true;
+        progress.last_progress_at = now;
+    } else if is_overdue {
+        let waiting = new_pods().find_map(|pod| pod.waiting.clone());
+        let cause = waiting.unwrap_or_else(|| format!("only {ready} of {needed} new pods exist"));
+        let detail = format!("no progress for {deadline_seconds}s, and {cause}");
+        return Verdict::Failed(Failure { cause: FailureCause::ProgressDeadlineExceeded, detail: Some(detail.into()) });
     }
-    if !is_overdue {
-        return Verdict::Wait;
-    }
-    let cause =
-        new().find_map(|pod| pod.waiting.clone()).unwrap_or_else(|| format!("only {ready} of {target} new pods exist"));
-    Verdict::Failed(Reason::ProgressDeadlineExceeded, format!("no progress for {}s, and {cause}", run.deadline))
+    Verdict::Wait(RolloutWait::ReadyPods { ready, needed })
 }
 
-/// For a change of spec that leaves the template as it is. An autoscaler makes those all day, so
-/// they buy time only when they bring new work.
-pub fn allow_for_edit(run: &mut Run, pods: &[PodView], now: i64) {
-    let has_restarted = run.high > 0 && pods.iter().any(|pod| pod.lineage == Lineage::Other);
-    if has_restarted {
-        run.high = 0;
+/// A pod that is ready, and was made long before we began to watch, may have crashed for reasons that aren't ours.
+fn is_long_running(pod: &PodView, progress: &Progress) -> bool {
+    pod.ready && pod.created < progress.started_at - i64::from(progress.timing.deadline_seconds)
+}
+
+/// Allows for a change of spec that leaves the template as it is. An autoscaler makes those all day,
+/// so one extends the deadline only when it brings new pods to wait for.
+pub fn allow_for_edit(progress: &mut Progress, pods: &[PodView], now: i64) {
+    // After `kubectl rollout restart`, the pods that we counted belong to another revision.
+    let was_restarted = progress.most_ready > Some(0) && pods.iter().any(|pod| pod.lineage == Lineage::Other);
+    if was_restarted {
+        progress.most_ready = Some(0);
     }
-    if has_restarted || run.ready_since.is_some() {
-        run.progress_at = now;
+    if was_restarted || progress.all_ready_since.is_some() {
+        progress.last_progress_at = now;
     }
 }
 
-/// False for a StatefulSet's pod below the partition.
-fn is_reached(workload: &Workload, pod: &PodView) -> bool {
+/// Whether a rollout reaches this pod. Only a StatefulSet has a partition.
+fn is_above_partition(workload: &Workload, pod: &PodView) -> bool {
     let ordinal = || pod.name.rsplit('-').next()?.parse::<i64>().ok();
     workload.kind != Kind::StatefulSet || ordinal().is_some_and(|ordinal| ordinal >= workload.status.first_ordinal)
 }
 
 /// A StatefulSet never replaces an unready pod, so those of the revision that we replaced must be deleted.
-pub fn stuck<'a>(workload: &'a Workload, run: &'a Run, pods: &'a [PodView]) -> impl Iterator<Item = &'a PodView> {
-    /// For clocks that differ, and for a pod that was being created as we patched.
-    const SLACK: i64 = 10;
+pub fn stuck_pods<'a>(
+    workload: &'a Workload,
+    progress: &Progress,
+    pods: &'a [PodView],
+) -> impl Iterator<Item = &'a PodView> + use<'a> {
+    /// This allows for clocks that differ, and for a pod that was being created as we patched.
+    const SLACK_SECONDS: i64 = 10;
+    let started_at = progress.started_at;
     pods.iter().filter(move |pod| {
-        // The controller may make a deleted pod again from the old revision. Give that one time to start.
-        let has_had_time = pod.created <= run.since + SLACK || pod.crash.is_some();
+        // The controller may make a deleted pod again from the old revision. That one gets time to start.
+        let has_had_time = pod.created <= started_at + SLACK_SECONDS || pod.crash.is_some();
         workload.kind == Kind::StatefulSet
             && pod.lineage == Lineage::Replaced
             && !pod.ready
             && !workload.status.on_delete
-            && is_reached(workload, pod)
+            && is_above_partition(workload, pod)
             && has_had_time
     })
 }

@@ -1,21 +1,21 @@
-//! The series that describe the cluster. They are read off the inventory and the board at scrape
-//! time, so a deleted namespace's series go with it.
+//! The series that describe the cluster. They are read from the cache at scrape time, so a deleted
+//! namespace's series go with it.
 
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 
-use super::board::Board;
-use crate::cluster::{Cluster, now};
+use crate::cluster::Cache;
+use crate::links::Str;
+use crate::links::services::Figures;
+use crate::plan::Summary;
 
 pub struct Gauges {
-    pub cluster: Arc<Cluster>,
-    pub board: Arc<Mutex<Board>>,
+    pub cache: Arc<Cache>,
 }
 
 impl fmt::Debug for Gauges {
@@ -37,83 +37,91 @@ fn gauge<L: EncodeLabelSet>(
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let out = &mut encoder;
-        let health = self.cluster.health();
-        let stale = health.iter().map(|(resource, health)| {
-            (
-                [("resource", resource.plural())],
-                health.trouble.as_ref().map_or(0, |trouble| (now() - trouble.since).max(1)),
-            )
+        self.encode_watches(&mut encoder)?;
+        encode_namespaces(&mut encoder, &self.rows())
+    }
+}
+
+struct Row {
+    namespace: Str,
+    figures: Figures,
+    summary: Arc<Summary>,
+}
+
+impl Row {
+    fn label(&self) -> (&'static str, &str) {
+        ("namespace", &self.namespace)
+    }
+}
+
+impl Gauges {
+    /// Copies what a scrape needs, so that no lock is held while it is encoded.
+    fn rows(&self) -> Vec<Row> {
+        let inventory = self.cache.inventory.read();
+        let api_server = inventory.api_server();
+        let row = |(name, summary): (&Str, &Arc<Summary>)| {
+            let figures = inventory.namespaces.get(name)?.links.figures(&api_server);
+            Some(Row { namespace: name.clone(), figures, summary: summary.clone() })
+        };
+        self.cache.summaries.read().iter().filter_map(row).collect()
+    }
+
+    fn encode_watches(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let (statuses, now) = (self.cache.watches.statuses(), self.cache.now().second());
+        let stale = statuses.iter().map(|(resource, status)| {
+            let seconds = status.failure.as_ref().map_or(0, |failure| (now - failure.since).max(1));
+            ([("resource", resource.plural())], seconds)
         });
         gauge(out, "watch_stale_seconds", "How long a watch has been failing; 0 while it works.", stale)?;
         let mut errors =
             out.encode_descriptor("watch_errors", "Failed lists and watches.", None, MetricType::Counter)?;
-        for (resource, health) in &health {
-            ConstCounter::new(health.errors).encode(errors.encode_family(&[("resource", resource.plural())])?)?;
+        for (resource, status) in &statuses {
+            ConstCounter::new(status.errors).encode(errors.encode_family(&[("resource", resource.plural())])?)?;
         }
-
-        // In the order in which a pass takes them.
-        let inventory = self.cluster.inventory.read();
-        let board = self.board.lock();
-        let api_server = inventory.api_server();
-        let rows = board.iter().filter_map(|(name, summary)| {
-            Some((("namespace", name.as_str()), inventory.namespaces.get(name)?.links.figures(&api_server), summary))
-        });
-        let rows: Vec<_> = rows.collect();
-        drop(inventory);
-        let rows = || rows.iter().copied();
-        gauge(
-            out,
-            "namespace_services",
-            "Services that give links.",
-            rows().map(|(name, figures, _)| ([name], figures.services)),
-        )?;
-        gauge(
-            out,
-            "namespace_variables",
-            "Link variables in each container with links on.",
-            rows().map(|(name, figures, _)| ([name], figures.variables)),
-        )?;
-        gauge(
-            out,
-            "namespace_bytes",
-            "What those variables cost in execve.",
-            rows().map(|(name, figures, _)| ([name], figures.bytes)),
-        )?;
-        gauge(
-            out,
-            "namespace_level",
-            "0 Ok, 1 Warning, 2 Critical, 3 OverLimit.",
-            rows().map(|(name, _, summary)| ([name], summary.level as i64)),
-        )?;
-        gauge(
-            out,
-            "namespace_exposed_workloads",
-            "Workloads that still get the variables.",
-            rows().map(|(name, _, summary)| ([name], summary.exposed)),
-        )?;
-        let thresholds = rows().flat_map(|(name, _, summary)| {
-            [
-                ([name, ("level", "Warning")], summary.limits.warning),
-                ([name, ("level", "Critical")], summary.limits.critical),
-            ]
-        });
-        gauge(out, "namespace_threshold_variables", "The variables from which a level applies.", thresholds)?;
-        let states = rows().flat_map(|(name, _, summary)| {
-            summary.states.iter().map(move |((state, reason), count)| {
-                ([name, ("state", state.into()), ("reason", reason.map_or("", Into::into))], *count)
-            })
-        });
-        gauge(out, "workloads", "Workloads by state and reason.", states)?;
-        let findings = rows().flat_map(|(name, _, summary)| {
-            summary.findings.iter().map(move |(rule, count)| ([name, ("rule", rule.into())], *count))
-        });
-        gauge(out, "findings", "Findings by rule.", findings)?;
-        let collisions = rows().map(|(name, _, summary)| ([name], summary.collisions));
-        gauge(out, "namespace_collisions", "Findings of link-collision at severity warning or error.", collisions)?;
-        let stalls = rows().flat_map(|(name, _, summary)| {
-            summary.stalls().into_iter().map(move |reason| ([name, ("reason", reason)], 1))
-        });
-        gauge(out, "namespace_stalled", "1 while a policy that reaches the namespace is Stalled.", stalls)
+        Ok(())
     }
+}
+
+fn encode_namespaces(out: &mut DescriptorEncoder, rows: &[Row]) -> fmt::Result {
+    let each = |value: fn(&Row) -> i64| rows.iter().map(move |row| ([row.label()], value(row)));
+    gauge(out, "namespace_services", "Services that give links.", each(|row| row.figures.services))?;
+    gauge(
+        out,
+        "namespace_variables",
+        "Link variables in each container with links on.",
+        each(|row| row.figures.variables),
+    )?;
+    gauge(out, "namespace_bytes", "What those variables cost in execve.", each(|row| row.figures.bytes))?;
+    gauge(out, "namespace_level", "0 Ok, 1 Warning, 2 Critical, 3 OverLimit.", each(|row| row.summary.level as i64))?;
+    gauge(
+        out,
+        "namespace_exposed_workloads",
+        "Workloads that still get the variables.",
+        each(|row| row.summary.exposed),
+    )?;
+
+    let thresholds = rows.iter().flat_map(|row| {
+        let limits = row.summary.limits;
+        [([row.label(), ("level", "Warning")], limits.warning), ([row.label(), ("level", "Critical")], limits.critical)]
+    });
+    gauge(out, "namespace_threshold_variables", "The variables from which a level applies.", thresholds)?;
+
+    let states = rows.iter().flat_map(|row| {
+        row.summary.states.iter().map(move |((state, reason), count)| {
+            ([row.label(), ("state", state.into()), ("reason", reason.map_or("", Into::into))], *count)
+        })
+    });
+    gauge(out, "workloads", "Workloads by state and reason.", states)?;
+
+    let findings = rows.iter().flat_map(|row| {
+        row.summary.findings.iter().map(move |(rule, count)| ([row.label(), ("rule", rule.into())], *count))
+    });
+    gauge(out, "findings", "Findings by rule.", findings)?;
+    let help = "Findings of link-collision at severity warning or error.";
+    gauge(out, "namespace_collisions", help, each(|row| row.summary.collisions))?;
+
+    let stalls = rows.iter().flat_map(|row| {
+        row.summary.stall_reasons().into_iter().map(move |reason| ([row.label(), ("reason", reason)], 1))
+    });
+    gauge(out, "namespace_stalled", "1 while a policy that reaches the namespace is Stalled.", stalls)
 }

@@ -2,22 +2,19 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::board::Board;
 use super::gauges::Gauges;
-use crate::cluster::Cluster;
+use crate::cluster::Cache;
 
 type Counters<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
 
 pub struct Metrics {
     registry: Registry,
-    pub board: Arc<Mutex<Board>>,
     pub leader: Gauge,
     pub reconcile_duration: Histogram,
     pub admission_duration: Histogram,
@@ -29,10 +26,9 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(cluster: Arc<Cluster>) -> Self {
+    pub fn new(cache: Arc<Cache>) -> Self {
         let mut this = Self {
             registry: Registry::with_prefix("servicelinks"),
-            board: Arc::default(),
             leader: Gauge::default(),
             reconcile_duration: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
             admission_duration: Histogram::new([0.0001, 0.00025, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.0]),
@@ -63,7 +59,7 @@ impl Metrics {
         );
         let help = "When the self-managed certificate in use expires; 0 if there is none";
         registry.register("webhook_certificate_expiry_timestamp_seconds", help, this.certificate_expiry.clone());
-        registry.register_collector(Box::new(Gauges { cluster, board: this.board.clone() }));
+        registry.register_collector(Box::new(Gauges { cache }));
         // A counter that first appears at 1 shows no increase.
         for action in ["disable", "restore"] {
             this.rollbacks.get_or_create(&[("action", action)]).inc_by(0);
@@ -74,8 +70,8 @@ impl Metrics {
         this
     }
 
-    pub fn reconciled(&self, is_ok: bool) {
-        self.reconciles.get_or_create(&[("result", if is_ok { "ok" } else { "error" })]).inc();
+    pub fn reconciled(&self, result: &'static str) {
+        self.reconciles.get_or_create(&[("result", result)]).inc();
     }
 
     pub fn patched(&self, action: &'static str, result: &'static str) {

@@ -1,6 +1,5 @@
-//! Metrics, health and logs.
+//! Metrics, health and logs. Nothing here decides anything.
 
-pub mod board;
 mod gauges;
 pub mod metrics;
 
@@ -14,7 +13,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::metrics::Metrics;
-use crate::cluster::Cluster;
+use crate::cluster::Cache;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
@@ -26,7 +25,7 @@ pub enum LogFormat {
 pub fn log_to_stderr(format: LogFormat, level: LevelFilter) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match format {
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         LogFormat::Text => lines.boxed(),
     };
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("servicelinks", level)).init();
@@ -34,10 +33,10 @@ pub fn log_to_stderr(format: LogFormat, level: LevelFilter) {
 
 /// `/metrics`, `/healthz` and `/readyz`. A replica that has listed once stays ready through an
 /// outage of the API server, since it can still answer admission.
-pub fn routes(metrics: Arc<Metrics>, cluster: Arc<Cluster>) -> Router {
-    let ready = async move || match cluster.trouble() {
-        _ if cluster.has_listed() => (StatusCode::OK, "ok\n".into()),
-        Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", trouble.message)),
+pub fn routes(metrics: Arc<Metrics>, cache: Arc<Cache>) -> Router {
+    let ready = async move || match cache.watches.failure() {
+        _ if cache.watches.has_listed() => (StatusCode::OK, "ok\n".into()),
+        Some(failure) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", failure.message)),
         None => (StatusCode::SERVICE_UNAVAILABLE, "still listing\n".into()),
     };
     let scrape = async move || {

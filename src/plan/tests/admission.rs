@@ -6,7 +6,7 @@ use super::setup::*;
 use crate::api::CHANGED;
 use crate::api::policy::Kind;
 use crate::inventory::workload::Workload;
-use crate::plan::admit::Desk;
+use crate::plan::admission::Admission;
 use crate::plan::evidence::Revision;
 
 struct Case {
@@ -48,7 +48,7 @@ fn revision(number: i64, of: Setup) -> Revision {
         hashes: Default::default(),
         template_hash: workload.template_hash,
         is_off: workload.links_field.is_off(),
-        marked: workload.changed_annotation.is_some(),
+        has_our_annotation: workload.changed_annotation.is_some(),
     }
 }
 
@@ -63,12 +63,12 @@ impl Case {
 
     fn decision(&self) -> String {
         let (inventory, stored) = (self.before.inventory(), self.before.workload());
-        let Some(desk) = Desk::new(&inventory, "shop", &self.before.settings) else { return "Abstain".into() };
+        let Some(admission) = Admission::new(&inventory, "shop", &self.before.settings) else {
+            return "Abstain".into();
+        };
         let decision = match &self.request {
-            Request::Create => desk.workload(&stored, None, None),
-            Request::Update(new) | Request::Replace(new) => {
-                desk.workload(new, Some(&stored), self.revisions.as_deref())
-            }
+            Request::Create => admission.create(&stored),
+            Request::Update(new) | Request::Replace(new) => admission.update(new, &stored, self.revisions.as_deref()),
         };
         format!("{decision:?}")
     }
@@ -164,8 +164,8 @@ fn a_pod_gets_the_field_only_where_its_template_is_out_of_reach() {
     let decision = |(namespace, parent): &(Setup, Option<&str>)| {
         let inventory = namespace.inventory();
         let pod = Workload { kind: Kind::Pod, ..web().owned().workload() };
-        let desk = Desk::new(&inventory, "shop", &namespace.settings).unwrap();
-        format!("{:?}", desk.pod(&pod, parent.map(|name| (Kind::Deployment, name))))
+        let admission = Admission::new(&inventory, "shop", &namespace.settings).unwrap();
+        format!("{:?}", admission.create_pod(&pod, parent.map(|name| (Kind::Deployment, name))))
     };
     check(
         [

@@ -4,13 +4,16 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::api::ledger::{Entries, Entry};
+use crate::api::ledger::Entries;
+use crate::api::ledger::tests::released_states;
+use crate::api::migration::state_name;
 use crate::api::policy::Kind;
 use crate::api::{CHANGED, IGNORE, NAME, RETRY};
 use crate::checks::tests::inventory_of;
 use crate::inventory::Inventory;
 use crate::inventory::workload::Workload;
-use crate::plan::evidence::{Evidence, Lineage, PodView};
+use crate::plan::budget::{Allowance, Usage};
+use crate::plan::evidence::{Evidence, Lineage, ListedPods, PodView};
 use crate::plan::*;
 
 /// Ten seconds after the rollouts in `ledger-v1-states.json` began.
@@ -76,11 +79,11 @@ pub struct Setup {
     entry: Option<Value>,
     pods: Option<Vec<PodView>>,
     /// Whether a revision carries our annotation, once that has been looked up.
-    history: Option<bool>,
+    has_our_revision: Option<bool>,
     pub settings: Settings,
     now: i64,
     refusal: Option<Refusal>,
-    available: Load,
+    allowance: Allowance,
     is_braked: bool,
     is_watch_failing: bool,
 }
@@ -93,11 +96,11 @@ pub fn web() -> Setup {
         others: Vec::new(),
         entry: None,
         pods: None,
-        history: None,
+        has_our_revision: None,
         settings: Settings::default(),
         now: NOW,
         refusal: None,
-        available: Load { slots: 10, batches: 1, failures: 5 },
+        allowance: Allowance { available: Usage { slots: 10, batches: 1, failures: 5 }, slots_kept_for_heals: 0 },
         is_braked: false,
         is_watch_failing: false,
     }
@@ -242,9 +245,7 @@ impl Setup {
 
     /// Gives it the entry that `ledger-v1-states.json` has under this name, made for the workload as it is now.
     pub fn in_state(self, name: &str) -> Self {
-        let states: Value = serde_json::from_str(include_str!("../../api/testdata/ledger-v1-states.json")).unwrap();
-        assert!(states[name].is_object(), "no stored state is called {name}");
-        self.stored_as(states[name].clone())
+        self.stored_as(released_states().remove(name).unwrap_or_else(|| panic!("no stored state is called {name}")))
     }
 
     pub fn stored_as(self, entry: Value) -> Self {
@@ -271,7 +272,7 @@ impl Setup {
     }
 
     pub fn revisions_have_our_annotation(self, have_it: bool) -> Self {
-        Self { history: Some(have_it), ..self }
+        Self { has_our_revision: Some(have_it), ..self }
     }
 
     pub fn at(self, now: i64) -> Self {
@@ -279,11 +280,15 @@ impl Setup {
     }
 
     pub fn refused_until(self, retry_at: i64) -> Self {
-        Self { refusal: Some(Refusal { cause: "denied".into(), count: 0, retry_at }), ..self }
+        Self { refusal: Some(Refusal { cause: "denied".into(), earlier: 0, retry_at }), ..self }
     }
 
-    pub fn cluster_has(self, available: Load) -> Self {
-        Self { available, ..self }
+    pub fn cluster_has(self, available: Usage) -> Self {
+        Self { allowance: Allowance { available, ..self.allowance }, ..self }
+    }
+
+    pub fn slots_kept_for_heals(self, slots_kept_for_heals: i64) -> Self {
+        Self { allowance: Allowance { slots_kept_for_heals, ..self.allowance }, ..self }
     }
 
     pub fn braked(self) -> Self {
@@ -313,64 +318,44 @@ impl Setup {
 
     pub fn plan(&self) -> Plan {
         let inventory = self.inventory();
+        self.plan_with(&inventory, inventory.namespaces["shop"].ledger().unwrap())
+    }
+
+    pub fn plan_with(&self, inventory: &Inventory, ledger: &Entries) -> Plan {
         let mut evidence = Evidence::default();
-        if let Some(pods) = &self.pods {
-            evidence.pods.insert("web".into(), (self.workload().generation, pods.clone()));
+        if let Some(pods) = self.pods.clone() {
+            evidence.pods.insert("web".into(), ListedPods { generation: self.workload().generation, pods });
         }
-        evidence.history = self.history.map(|is_marked| if is_marked { ["web".into()].into() } else { [].into() });
+        evidence.changed_before =
+            self.has_our_revision.map(|has_it| if has_it { ["web".into()].into() } else { [].into() });
         let refusals: HashMap<_, _> = self.refusal.iter().map(|refusal| ("web".into(), refusal.clone())).collect();
-        let live = Live {
+        let operator = Operator {
             evidence: &evidence,
             refusals: &refusals,
-            room: self.available,
-            healing_elsewhere: 0,
-            brake: self.is_braked,
-            hold_starts: self.is_watch_failing,
-            steady_since: 0,
+            allowance: self.allowance,
+            is_braked: self.is_braked,
+            starts_held: self.is_watch_failing.then_some(StartsHeld::WatchFailing),
+            can_see_since: 0,
+            explains: true,
         };
-        let input = Input::as_stored(&inventory, "shop", &inventory.namespaces["shop"], &self.settings, self.now);
-        plan(&Input { live: Some(live), ..input })
+        let input = Input::as_stored(inventory, "shop", &inventory.namespaces["shop"], &self.settings, self.now);
+        plan(&Input { ledger, purpose: Purpose::Act(operator), ..input })
     }
 }
 
 /// The state that the plan leaves `web` in, followed by each write that it asks for.
 pub fn outcome(plan: &Plan) -> String {
-    let mut parts = vec![state_name(&plan.ledger)];
+    let mut parts = vec![state_name(plan.ledger.get("web"))];
     parts.extend(plan.effects.actions.iter().map(|action| match action {
+        Action::Patch(_, Patch::ReleaseOwnership(_)) => "release ownership".to_string(),
         Action::Patch(..) => "patch".to_string(),
-        Action::Disown(..) => "release ownership".to_string(),
         Action::DeletePod { name, .. } => format!("delete {name}"),
     }));
-    parts.extend(plan.effects.notices.iter().map(|event| format!("Event {}", event.reason)));
-    if plan.effects.wants_history {
+    parts.extend(plan.effects.events.iter().map(|event| format!("Event {}", event.reason)));
+    if plan.effects.needs_revisions {
         parts.push("list revisions".into());
     }
     parts.join(", ")
-}
-
-fn state_name(ledger: &Entries) -> String {
-    use crate::api::ledger::Phase::*;
-    use crate::api::report::Reason;
-    let Some(entry @ Entry { phase, reason, detail, .. }) = ledger.get("web") else { return "Untouched".into() };
-    let (change, undo) = if entry.is_intent() { ("Intended", "UndoIntended") } else { ("Rolling", "Undoing") };
-    match (phase, reason) {
-        (Disabling, _) => format!("{change}(Disable)"),
-        (Restoring, _) => format!("{change}(Restore)"),
-        (Returning, _) => format!("{change}(Return)"),
-        (UndoingDisable, _) => format!("{undo}(Disable)"),
-        (UndoingRestore, _) => format!("{undo}(Restore)"),
-        (Released, _) => "Observing".into(),
-        (Changed, Some(Reason::Unverified)) if detail.is_some() => "Applied(ReleaseFailed)".into(),
-        (Changed, Some(Reason::Unverified)) => "Applied(NoPodsYet)".into(),
-        (Changed, Some(Reason::StillDown)) => "Applied(DownAtLimit)".into(),
-        (Changed, Some(reason)) => format!("Applied({reason})"),
-        (Changed, None) => "Applied(Unjudged)".into(),
-        (RolledBack, _) => "Held(RolledBack)".into(),
-        (RestoreFailed, _) => "Held(RestoreFailed)".into(),
-        (Removed, _) => "Held(RemovedByOwner)".into(),
-        (Idle, Some(Reason::Queued)) => "Withdrawn".into(),
-        (Idle, _) => "Idle".into(),
-    }
 }
 
 /// Runs every case, and fails with all those whose result is not the expected one.
@@ -384,4 +369,9 @@ pub fn check<Case>(cases: impl IntoIterator<Item = (&'static str, Case, &'static
         }
     }
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+/// The message of `web` in the report.
+pub fn message_of(setup: &Setup) -> String {
+    setup.plan().report.workloads.into_iter().find(|row| row.name == "web").unwrap().message
 }

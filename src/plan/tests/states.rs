@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::setup::*;
-use crate::plan::Load;
+use crate::plan::budget::Usage;
 
 fn state_of(setup: &Setup) -> String {
     let plan = setup.plan();
@@ -80,8 +80,8 @@ fn the_first_reason_to_skip_is_the_one_given() {
 fn the_first_reason_to_wait_is_the_one_given() {
     let closed = json!({"windows": [{"start": "12:00", "end": "13:00"}]});
     let mid_rollout = json!({"replicas": 2, "updatedReplicas": 1});
-    let full = Load { slots: 0, batches: 0, failures: 5 };
-    let failed = Load { failures: 0, ..full };
+    let full = Usage { slots: 0, batches: 0, failures: 5 };
+    let failed = Usage { failures: 0, ..full };
     let out_of_hours = || web().rollout(closed.clone());
     check(
         [
@@ -101,7 +101,7 @@ fn the_first_reason_to_wait_is_the_one_given() {
             ("no slot", web().cluster_has(full), "Pending/Queued"),
             ("no batch", web().replicas(0).cluster_has(full), "Pending/Queued"),
             ("a watch is failing", web().watch_failing(), "Pending/Queued"),
-            ("a heal", out_of_hours().colliding().down().cluster_has(Load { slots: 1, ..failed }), "RollingOut"),
+            ("a heal", out_of_hours().colliding().down().cluster_has(Usage { slots: 1, ..failed }), "RollingOut"),
             ("too soon to heal", web().colliding().down().rollout(json!({"soakSeconds": NOW})), "Pending/Down"),
         ],
         state_of,
@@ -130,7 +130,10 @@ fn restore_wants_only_our_own_false_gone() {
 fn stored_states_count_as_exposed_as_slots_and_as_failures_as_they_should() {
     let counts = |setup: &Setup| {
         let summary = setup.plan().summary;
-        format!("{} exposed, {} slots, {} failures", summary.exposed, summary.load.slots, summary.load.failures)
+        format!(
+            "{} exposed, {} slots, {} failures",
+            summary.exposed, summary.demand.usage.slots, summary.demand.usage.failures
+        )
     };
     let off_in = |state| web().our_false().in_state(state);
     let old_pods = off_in("Applied(TemplateOnly)").strategy("OnDelete").status(json!({"updatedReplicas": 0}));
@@ -148,4 +151,20 @@ fn stored_states_count_as_exposed_as_slots_and_as_failures_as_they_should() {
         ],
         counts,
     );
+}
+
+#[test]
+fn each_wait_that_is_reported_as_queued_says_what_it_is_for() {
+    let full = Usage { slots: 0, batches: 0, failures: 5 };
+    for (setup, expected) in [
+        (web().watch_failing(), "a watch of servicelinks is failing"),
+        (web().cluster_has(full), "--max-concurrent-rollouts"),
+        (web().beside(deployment("api", 1)), "rollout.maxConcurrent"),
+        (web().replicas(0).cluster_has(full), "in a batch"),
+        (web().then_edited(), "listed the revisions"),
+    ] {
+        let message = message_of(&setup);
+        assert_eq!(state_of(&setup), "Pending/Queued");
+        assert!(message.contains(expected), "expected {expected:?} in {message:?}");
+    }
 }

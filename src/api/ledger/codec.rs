@@ -1,0 +1,212 @@
+//! Converts between `Migration` and the fields of a version 1 entry.
+//!
+//! Every combination of fields decodes to something. One that no release wrote decodes to the
+//! nearest state that can't lead to a rollback or lose a hold.
+
+use super::{Phase, Run, StoredEntry, StoredState};
+use crate::api::migration::{
+    Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Progress, Terms, Timing, Undo,
+};
+use crate::api::report::Reason;
+
+/// How `Run::high` says that a pause has made us forget the count of ready pods.
+const COUNT_FORGOTTEN: i32 = -1;
+
+impl From<StoredEntry> for Entry {
+    fn from(stored: StoredEntry) -> Self {
+        let StoredEntry { phase, generation, template, retries, reason, detail, run, previous: stored_previous } =
+            stored;
+        let mut migration = decode(StoredState { phase, reason, detail, run });
+        if let (Migration::Intended { previous, .. }, Some(stored)) = (&mut migration, stored_previous) {
+            **previous = decode(stored);
+        }
+        Self { migration, generation, template_hash: template, retries }
+    }
+}
+
+impl From<Entry> for StoredEntry {
+    fn from(entry: Entry) -> Self {
+        let Entry { migration, generation, template_hash, retries } = entry;
+        let StoredState { phase, reason, detail, run } = encode(&migration);
+        let previous = match &migration {
+            Migration::Intended { change, previous, .. } if **previous != implied_previous(*change, reason) => {
+                Some(encode(previous))
+            }
+            _ => None,
+        };
+        Self { phase, generation, template: template_hash, retries, reason, detail, run, previous }
+    }
+}
+
+fn decode(state: StoredState) -> Migration {
+    let StoredState { phase, reason, detail, run } = state;
+    let run = run.unwrap_or_default();
+    match phase {
+        Phase::Disabling => decode_change(Change::Disable, reason, &run),
+        Phase::Restoring => decode_change(Change::Restore, reason, &run),
+        Phase::Returning => decode_change(Change::Return, reason, &run),
+        Phase::UndoingDisable => decode_undo(Undo::Disable(decode_failure(reason, detail)), &run),
+        Phase::UndoingRestore => decode_undo(Undo::Restore(decode_failure(reason, detail)), &run),
+        Phase::Released => Migration::Observing(run.progress()),
+        Phase::Changed => decode_changed(reason, detail),
+        Phase::RolledBack => Migration::Held(Hold::RolledBack(decode_failure(reason, detail))),
+        Phase::RestoreFailed => Migration::Held(Hold::RestoreFailed(decode_failure(reason, detail))),
+        Phase::Removed => Migration::Held(Hold::RemovedByOwner),
+        Phase::Idle if reason == Some(Reason::Queued) => Migration::Withdrawn,
+        Phase::Idle => Migration::Idle,
+    }
+}
+
+fn decode_change(change: Change, reason: Option<Reason>, run: &Run) -> Migration {
+    if run.patched {
+        return Migration::Rolling { change, terms: run.terms(), progress: run.progress() };
+    }
+    let previous = Box::new(implied_previous(change, reason));
+    Migration::Intended { change, terms: run.terms(), timing: run.timing(), previous }
+}
+
+fn decode_undo(undo: Undo, run: &Run) -> Migration {
+    if run.patched {
+        Migration::Undoing { undo, terms: run.terms(), progress: run.progress() }
+    } else {
+        Migration::UndoIntended { undo, terms: run.terms(), timing: run.timing() }
+    }
+}
+
+fn decode_changed(reason: Option<Reason>, detail: Option<Box<str>>) -> Migration {
+    let outcome = match (reason, detail) {
+        (Some(Reason::Verified), _) => Outcome::Verified,
+        (Some(Reason::Unverified), None) => Outcome::NoPodsYet,
+        (Some(Reason::Unverified), Some(detail)) => Outcome::ReleaseFailed { detail },
+        (Some(Reason::TemplateOnly), _) => Outcome::TemplateOnly,
+        (Some(Reason::StillDown), detail) => Outcome::DownAtLimit { detail },
+        // Release 0.1.0 wrote this in place of a failed restore's hold, when it gave up an intent.
+        (Some(Reason::Crashed | Reason::ProgressDeadlineExceeded), detail) => {
+            return Migration::Held(Hold::RestoreFailed(decode_failure(reason, detail)));
+        }
+        _ => Outcome::Unjudged,
+    };
+    Migration::Applied(outcome)
+}
+
+fn decode_failure(reason: Option<Reason>, detail: Option<Box<str>>) -> Failure {
+    let cause = match reason {
+        Some(Reason::ProgressDeadlineExceeded) => FailureCause::ProgressDeadlineExceeded,
+        Some(Reason::StillDown) => FailureCause::StillDown,
+        _ => FailureCause::Crashed,
+    };
+    Failure { cause, detail }
+}
+
+/// What an intent with no `previous` field returns to. Its `reason` is that of the state before it.
+fn implied_previous(change: Change, reason: Option<Reason>) -> Migration {
+    match (change, reason) {
+        (Change::Disable, _) => Migration::Withdrawn,
+        // This was either a workload with no pods yet, or an owner's failed release that must not be rolled back.
+        (_, Some(Reason::Unverified)) => Migration::Applied(Outcome::Unjudged),
+        _ => decode_changed(reason, None),
+    }
+}
+
+fn encode(migration: &Migration) -> StoredState {
+    match migration {
+        Migration::Idle => StoredState::plain(Phase::Idle),
+        Migration::Withdrawn => StoredState { reason: Some(Reason::Queued), ..StoredState::plain(Phase::Idle) },
+        Migration::Intended { change, terms, timing, previous } => {
+            let reason = if *change == Change::Disable { None } else { encode(previous).reason };
+            StoredState { reason, run: Some(Run::unpatched(*timing).with_terms(*terms)), ..encode_change(*change) }
+        }
+        Migration::Rolling { change, terms, progress } => {
+            StoredState { run: Some(Run::patched(progress).with_terms(*terms)), ..encode_change(*change) }
+        }
+        Migration::UndoIntended { undo, terms, timing } => {
+            StoredState { run: Some(Run::unpatched(*timing).with_terms(*terms)), ..encode_undo(undo) }
+        }
+        Migration::Undoing { undo, terms, progress } => {
+            StoredState { run: Some(Run::patched(progress).with_terms(*terms)), ..encode_undo(undo) }
+        }
+        Migration::Observing(progress) => {
+            StoredState { run: Some(Run::patched(progress)), ..StoredState::plain(Phase::Released) }
+        }
+        Migration::Applied(outcome) => encode_outcome(outcome),
+        Migration::Held(Hold::RolledBack(failure)) => StoredState::failed(Phase::RolledBack, failure),
+        Migration::Held(Hold::RestoreFailed(failure)) => StoredState::failed(Phase::RestoreFailed, failure),
+        Migration::Held(Hold::RemovedByOwner) => StoredState::plain(Phase::Removed),
+    }
+}
+
+fn encode_change(change: Change) -> StoredState {
+    StoredState::plain(match change {
+        Change::Disable => Phase::Disabling,
+        Change::Restore => Phase::Restoring,
+        Change::Return => Phase::Returning,
+    })
+}
+
+fn encode_undo(undo: &Undo) -> StoredState {
+    match undo {
+        Undo::Disable(failure) => StoredState::failed(Phase::UndoingDisable, failure),
+        Undo::Restore(failure) => StoredState::failed(Phase::UndoingRestore, failure),
+    }
+}
+
+fn encode_outcome(outcome: &Outcome) -> StoredState {
+    let detail = match outcome {
+        Outcome::Unjudged => return StoredState::plain(Phase::Changed),
+        Outcome::ReleaseFailed { detail } => Some(detail.clone()),
+        Outcome::DownAtLimit { detail } => detail.clone(),
+        Outcome::Verified | Outcome::NoPodsYet | Outcome::TemplateOnly => None,
+    };
+    StoredState { reason: Some(outcome.reason()), detail, ..StoredState::plain(Phase::Changed) }
+}
+
+impl StoredState {
+    fn plain(phase: Phase) -> Self {
+        Self { phase, reason: None, detail: None, run: None }
+    }
+
+    fn failed(phase: Phase, failure: &Failure) -> Self {
+        Self { phase, reason: Some(failure.cause.reason()), detail: failure.detail.clone(), run: None }
+    }
+}
+
+impl Run {
+    fn unpatched(timing: Timing) -> Self {
+        Self { soak: timing.soak_seconds, deadline: timing.deadline_seconds, ..Self::default() }
+    }
+
+    fn patched(progress: &Progress) -> Self {
+        Self {
+            patched: true,
+            relapsed: progress.soak_was_interrupted,
+            since: progress.started_at,
+            high: progress.most_ready.unwrap_or(COUNT_FORGOTTEN),
+            progress_at: progress.last_progress_at,
+            ready_since: progress.all_ready_since,
+            ..Self::unpatched(progress.timing)
+        }
+    }
+
+    fn with_terms(self, terms: Terms) -> Self {
+        Self { slot: terms.takes_slot, healing: terms.is_heal, ..self }
+    }
+
+    fn terms(&self) -> Terms {
+        Terms { takes_slot: self.slot, is_heal: self.healing }
+    }
+
+    fn timing(&self) -> Timing {
+        Timing { soak_seconds: self.soak, deadline_seconds: self.deadline }
+    }
+
+    fn progress(&self) -> Box<Progress> {
+        Box::new(Progress {
+            timing: self.timing(),
+            started_at: self.since,
+            most_ready: (self.high > COUNT_FORGOTTEN).then_some(self.high),
+            last_progress_at: self.progress_at,
+            all_ready_since: self.ready_since,
+            soak_was_interrupted: self.relapsed,
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! The stored format of the operator's memory. `kubectl rollout undo` and `kubectl replace` erase
+//! annotations, so what must outlive them is kept here, by workload uid.
+//!
+//! Version 1 spreads a state over several fields. `codec.rs` alone knows what their combinations
+//! mean, and the rest of the program sees only `Migration`. Every later release must read what this
+//! one writes.
+
+mod codec;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use super::migration::Entry;
+use super::report::Reason;
+
+pub const VERSION: i32 = 1;
+
+pub type Entries = BTreeMap<String, Entry>;
+
+pub static NO_ENTRIES: Entries = Entries::new();
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct Ledger {
+    /// The format of the entries. An operator that doesn't know it changes nothing here.
+    pub version: i32,
+    /// One entry for each workload, by uid.
+    #[schemars(schema_with = "opaque")]
+    pub entries: Entries,
+}
+
+/// Entries are opaque to the API server, so that an older CRD never prunes a newer field.
+fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// An upper estimate of what an entry adds to the ledger's JSON, with its key.
+pub fn stored_size(entry: &Entry) -> usize {
+    const ENTRY_BYTES: usize = 135;
+    const PREVIOUS_BYTES: usize = 75;
+    let size_of = |run: &Option<Run>, detail: &Option<Box<str>>| {
+        run.as_ref().map_or(0, |_| 140) + detail.as_ref().map_or(0, |detail| detail.len() + 12)
+    };
+    let stored = StoredEntry::from(entry.clone());
+    let previous = stored.previous.map_or(0, |state| PREVIOUS_BYTES + size_of(&state.run, &state.detail));
+    ENTRY_BYTES + size_of(&stored.run, &stored.detail) + previous
+}
+
+/// The fields of `StoredState` are repeated here, because `serde(flatten)` would buffer every entry.
+#[derive(Serialize, Deserialize)]
+pub struct StoredEntry {
+    phase: Phase,
+    generation: i64,
+    #[serde(with = "hex")]
+    template: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    retries: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reason: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    detail: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    run: Option<Run>,
+    /// The state before an intent, where `reason` alone doesn't tell it. Release 0.1.0 ignores this field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    previous: Option<StoredState>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredState {
+    phase: Phase,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reason: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    detail: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    run: Option<Run>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Copy)]
+enum Phase {
+    Disabling,
+    Restoring,
+    Returning,
+    UndoingDisable,
+    UndoingRestore,
+    Released,
+    Changed,
+    RolledBack,
+    RestoreFailed,
+    Removed,
+    Idle,
+}
+
+#[derive(Serialize, Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+struct Run {
+    #[serde(skip_serializing_if = "is_default")]
+    patched: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    slot: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    healing: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    relapsed: bool,
+    soak: i32,
+    deadline: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    since: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    high: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    progress_at: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ready_since: Option<i64>,
+}
+
+/// A hash is stored as text, because not every reader of JSON keeps all 64 bits of a number.
+mod hex {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{value:016x}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        u64::from_str_radix(&String::deserialize(deserializer)?, 16).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,248 @@
+//! Where one workload stands in its migration. `docs/architecture.md` has the diagram.
+//!
+//! `ledger.rs` stores these types, and `plan/transitions/` is the only code that moves a workload
+//! from one state to another. A workload with no entry is untouched.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
+use super::ledger::StoredEntry;
+use super::report::Reason;
+
+/// What the ledger remembers of one workload.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(from = "StoredEntry", into = "StoredEntry")]
+pub struct Entry {
+    pub migration: Migration,
+    /// The workload's generation when the entry was made. A view of an earlier generation is stale.
+    pub generation: i64,
+    /// The template that the entry is about. Any other is the owner's release.
+    pub template_hash: u64,
+    /// How many values of the retry annotation have been used up.
+    pub retries: u32,
+}
+
+impl Entry {
+    /// The value of the retry annotation that lifts this entry's hold. The first retry is attempt 2.
+    pub fn retry_value(&self) -> String {
+        (u64::from(self.retries) + 2).to_string()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Migration {
+    /// Links are on, and we know why: we gave them back, or the owner lifted a hold. So a trace of
+    /// our change in the workload's revisions is no sign that the owner undid it.
+    Idle,
+    /// We gave up an intent to turn links off. Its patch may still have landed unseen, so a trace in
+    /// the revisions does mean that the owner undid it.
+    Withdrawn,
+    /// We have decided on a change, and have not seen its patch land. Giving up returns to `previous`.
+    Intended { change: Change, terms: Terms, timing: Timing, previous: Box<Migration> },
+    /// The patch has landed, and the pods are being replaced or soaked.
+    Rolling { change: Change, terms: Terms, progress: Box<Progress> },
+    /// A change has failed, and we have not seen the patch that undoes it land.
+    UndoIntended { undo: Undo, terms: Terms, timing: Timing },
+    /// That patch has landed, and the pods are being replaced again.
+    Undoing { undo: Undo, terms: Terms, progress: Box<Progress> },
+    /// The owner's own release has our `false` in it. We watch its pods, but never roll it back.
+    Observing(Box<Progress>),
+    /// Our `false` stands.
+    Applied(Outcome),
+    /// We don't repeat the change until the owner sets the field or asks for a retry.
+    Held(Hold),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+pub enum Change {
+    /// Set our `false`.
+    Disable,
+    /// Take it out, because the policy's mode is `Restore`.
+    Restore,
+    /// Take it out, because the workload has come to need a link. This is never undone.
+    Return,
+}
+
+/// The change that is being undone, and how it failed.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+pub enum Undo {
+    Disable(Failure),
+    Restore(Failure),
+}
+
+/// What is known of a workload's pods with links off.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+pub enum Outcome {
+    /// They ran well.
+    Verified,
+    /// It had no replicas. Its first pods are soaked like any rollout of ours.
+    NoPodsYet,
+    /// Old pods remain, under `OnDelete` or a partition.
+    TemplateOnly,
+    /// The owner's release failed, which is not ours to undo.
+    ReleaseFailed { detail: Box<str> },
+    /// Our change failed at `OverLimit`, where no pod with links starts. It is undone when the level falls.
+    DownAtLimit { detail: Option<Box<str>> },
+    /// The stored entry doesn't say whose rollout this was, so it is never rolled back.
+    Unjudged,
+}
+
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+pub enum Hold {
+    /// It failed with links off, and has them again.
+    RolledBack(Failure),
+    /// It failed with links on, and has our `false` again.
+    RestoreFailed(Failure),
+    /// Someone else took our change out.
+    RemovedByOwner,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub cause: FailureCause,
+    /// Which pod failed, and how.
+    pub detail: Option<Box<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureCause {
+    Crashed,
+    ProgressDeadlineExceeded,
+    /// The workload was down before our change, and the change didn't cure it.
+    StillDown,
+}
+
+/// How a change was started. Its undo keeps the same terms.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Terms {
+    /// It restarts pods, and so counts toward `maxConcurrent`.
+    pub takes_slot: bool,
+    /// The workload was down before we touched it.
+    pub is_heal: bool,
+}
+
+/// A copy of the policy's settings, so that a rollout can be judged after its policy is deleted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    pub soak_seconds: i32,
+    pub deadline_seconds: i32,
+}
+
+/// How far a rollout has come. Times are Unix seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Progress {
+    pub timing: Timing,
+    pub started_at: i64,
+    /// The most new pods that have been ready at once. A pause forgets the count, so that whatever is
+    /// ready when the rollout resumes is progress.
+    pub most_ready: Option<i32>,
+    /// The deadline runs from here.
+    pub last_progress_at: i64,
+    /// The soak runs from here.
+    pub all_ready_since: Option<i64>,
+    /// A pod has already turned unready during the soak once.
+    pub soak_was_interrupted: bool,
+}
+
+impl Progress {
+    pub fn starting(timing: Timing, now: i64) -> Self {
+        Self {
+            timing,
+            started_at: now,
+            most_ready: Some(0),
+            last_progress_at: now,
+            all_ready_since: None,
+            soak_was_interrupted: false,
+        }
+    }
+}
+
+impl Migration {
+    /// The terms of a change or an undo that is not finished yet.
+    pub fn open_terms(&self) -> Option<Terms> {
+        match self {
+            Self::Intended { terms, .. }
+            | Self::Rolling { terms, .. }
+            | Self::UndoIntended { terms, .. }
+            | Self::Undoing { terms, .. } => Some(*terms),
+            Self::Idle | Self::Withdrawn | Self::Observing(_) | Self::Applied(_) | Self::Held(_) => None,
+        }
+    }
+
+    pub fn takes_slot(&self) -> bool {
+        self.open_terms().is_some_and(|terms| terms.takes_slot)
+    }
+
+    /// The progress of a rollout whose pods we are watching.
+    pub fn progress(&self) -> Option<&Progress> {
+        match self {
+            Self::Rolling { progress, .. } | Self::Undoing { progress, .. } | Self::Observing(progress) => {
+                Some(progress)
+            }
+            _ => None,
+        }
+    }
+
+    /// The failure that is being undone, or that the workload is held for.
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::UndoIntended { undo, .. } | Self::Undoing { undo, .. } => Some(undo.failure()),
+            Self::Held(Hold::RolledBack(failure) | Hold::RestoreFailed(failure)) => Some(failure),
+            _ => None,
+        }
+    }
+}
+
+/// The name of the state in the diagram and in debug logs, such as `Rolling(Disable)`.
+impl fmt::Display for Migration {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (state, which): (_, &str) = match self {
+            Self::Idle => return out.write_str("Idle"),
+            Self::Withdrawn => return out.write_str("Withdrawn"),
+            Self::Observing(_) => return out.write_str("Observing"),
+            Self::Intended { change, .. } => ("Intended", change.into()),
+            Self::Rolling { change, .. } => ("Rolling", change.into()),
+            Self::UndoIntended { undo, .. } => ("UndoIntended", undo.into()),
+            Self::Undoing { undo, .. } => ("Undoing", undo.into()),
+            Self::Applied(outcome) => ("Applied", outcome.into()),
+            Self::Held(hold) => ("Held", hold.into()),
+        };
+        write!(out, "{state}({which})")
+    }
+}
+
+/// The name of a workload's state, also when it has no entry.
+pub fn state_name(entry: Option<&Entry>) -> String {
+    entry.map_or("Untouched".into(), |entry| entry.migration.to_string())
+}
+
+impl Undo {
+    pub fn failure(&self) -> &Failure {
+        let (Self::Disable(failure) | Self::Restore(failure)) = self;
+        failure
+    }
+}
+
+impl Outcome {
+    /// The reason that a report gives with the state `Applied`.
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Verified => Reason::Verified,
+            Self::NoPodsYet | Self::ReleaseFailed { .. } | Self::Unjudged => Reason::Unverified,
+            Self::TemplateOnly => Reason::TemplateOnly,
+            Self::DownAtLimit { .. } => Reason::StillDown,
+        }
+    }
+}
+
+impl FailureCause {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Crashed => Reason::Crashed,
+            Self::ProgressDeadlineExceeded => Reason::ProgressDeadlineExceeded,
+            Self::StillDown => Reason::StillDown,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What this replica knows of the cluster, and which parts of that must be planned again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+use super::clock::Clock;
+use super::watch_health::WatchHealth;
+use crate::api::error::ApiError;
+use crate::inventory::resource::Resource;
+use crate::inventory::{Inventory, Item, Touched};
+use crate::links::Str;
+use crate::plan::Summary;
+use crate::plan::operator::Now;
+
+pub struct Cache {
+    clock: Arc<dyn Clock>,
+    pub inventory: RwLock<Inventory>,
+    /// The latest summary of each namespace. Only the leader has any, so sums over replicas don't double.
+    pub summaries: RwLock<BTreeMap<Str, Arc<Summary>>>,
+    pub watches: WatchHealth,
+    touched: Mutex<BTreeSet<Touched>>,
+    has_touched: Notify,
+}
+
+impl Cache {
+    pub fn new(clock: Arc<dyn Clock>) -> Arc<Self> {
+        Arc::new(Self {
+            watches: WatchHealth::new(clock.now().second()),
+            clock,
+            inventory: RwLock::default(),
+            summaries: RwLock::default(),
+            touched: Mutex::default(),
+            has_touched: Notify::new(),
+        })
+    }
+
+    pub fn now(&self) -> Now {
+        self.clock.now()
+    }
+
+    /// Asks for these to be planned again.
+    pub fn touch(&self, touched: impl IntoIterator<Item = Touched>) {
+        let mut pending = self.touched.lock();
+        pending.extend(touched);
+        if !pending.is_empty() {
+            self.has_touched.notify_one();
+        }
+    }
+
+    /// Waits until something is touched, and a moment more so that a burst of changes is planned once.
+    pub async fn wait_for_touch(&self) {
+        self.has_touched.notified().await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+
+    pub fn take_touched(&self) -> BTreeSet<Touched> {
+        std::mem::take(&mut self.touched.lock())
+    }
+
+    pub fn store(&self, resource: Resource, item: Item) {
+        let touched = self.inventory.write().apply(resource, item, self.now().second());
+        self.touch(touched);
+    }
+
+    /// Stores the reply to a request, ahead of the watch. It never brings back an object that the watch
+    /// has since seen deleted. A report is the exception, because we create those.
+    pub fn store_reply(&self, resource: Resource, item: Item) {
+        let mut inventory = self.inventory.write();
+        let namespace = inventory.namespaces.get(&item.namespace);
+        let is_known = match resource {
+            Resource::Workload(kind) => {
+                namespace.is_some_and(|namespace| namespace.workload(kind, &item.name).is_some())
+            }
+            Resource::Policy => namespace.is_some_and(|namespace| namespace.policies.contains_key(&item.name)),
+            Resource::ClusterPolicy => inventory.cluster_policies.contains_key(&item.name),
+            _ => namespace.is_some(),
+        };
+        if is_known {
+            let touched = inventory.apply(resource, item, self.now().second());
+            drop(inventory);
+            self.touch(touched);
+        }
+    }
+
+    /// Drops an object that was gone at this resourceVersion.
+    pub fn remove(&self, resource: Resource, namespace: &str, name: &str, resource_version: u64) {
+        let touched = self.inventory.write().remove(resource, namespace, name, resource_version);
+        self.touch(touched);
+    }
+
+    /// Takes in a whole list, which was asked for in this epoch.
+    pub fn store_list(&self, resource: Resource, items: Vec<Item>, resource_version: u64, epoch: u64) {
+        let touched = self.inventory.write().replace(resource, items, resource_version, self.now().second());
+        self.touch(touched);
+        let touched = self.watches.record_list(resource, epoch);
+        self.watch_works(resource);
+        self.touch(touched);
+    }
+
+    pub fn watch_works(&self, resource: Resource) {
+        self.touch(self.watches.record_success(resource, self.now().second()));
+    }
+
+    pub fn watch_failed(&self, resource: Resource, error: &ApiError) {
+        self.touch(self.watches.record_failure(resource, error, self.now().second()));
+    }
+}

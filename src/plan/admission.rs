@@ -1,0 +1,239 @@
+//! What admission does with one write. The cost of a decision doesn't depend on how many Services
+//! the namespace has.
+
+use std::cmp::Reverse;
+
+use super::classify::{Classification, Skip, classify};
+use super::evidence::Revision;
+use super::governance::{Governance, is_enabled};
+use super::{Settings, WorkloadPlan, level};
+use crate::api::finding::{Finding, Rule, Severity};
+use crate::api::migration::Migration;
+use crate::api::policy::{Kind, Mode};
+use crate::api::report::Level;
+use crate::checks::namespace::thousands;
+use crate::checks::{self, Scope, may_depend_on_links};
+use crate::inventory::workload::{LinksField, Workload};
+use crate::inventory::{Inventory, Namespace};
+use crate::links::variables::{LinkedService, to_env_name};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Decision {
+    /// Let the write through as it came.
+    Abstain,
+    /// Set the field, and our annotation.
+    TurnOff,
+    /// Take both out, because the owner is going back to a revision that had links.
+    TakeOut,
+    /// Take the field out because the release needs a link, and note that it wasn't the owner who did so.
+    GiveBack,
+    /// Ask again with the workload's retained revisions.
+    NeedsRevisions,
+}
+
+/// Decides about writes in one namespace.
+pub struct Admission<'a> {
+    namespace: &'a Namespace,
+    settings: &'a Settings,
+    governance: Governance<'a>,
+    api_server: LinkedService,
+}
+
+impl<'a> Admission<'a> {
+    /// `None` where no policy applies.
+    pub fn new(inventory: &'a Inventory, name: &str, settings: &'a Settings) -> Option<Self> {
+        let namespace = inventory.namespaces.get(name)?;
+        let governance = Governance::new(inventory, name, namespace, settings);
+        if governance.policies.is_empty() {
+            return None;
+        }
+        Some(Self { namespace, settings, governance, api_server: inventory.api_server() })
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope::new(self.namespace, &self.api_server)
+    }
+
+    fn level(&self) -> Level {
+        let figures = self.namespace.links.figures(&self.api_server);
+        level::judge(figures, self.governance.limits(self.settings), self.namespace.last_level())
+    }
+
+    pub fn create(&self, new: &Workload) -> Decision {
+        let plan = WorkloadPlan::for_one(new, &self.scope(), &self.governance);
+        if self.may_act_on(&plan) && self.is_safe_to_turn_off(&plan) { Decision::TurnOff } else { Decision::Abstain }
+    }
+
+    /// `revisions` is `None` until `NeedsRevisions` has asked for them.
+    pub fn update(&self, new: &Workload, old: &Workload, revisions: Option<&[Revision]>) -> Decision {
+        let entry = self.namespace.ledger().ok().and_then(|ledger| ledger.get(old.uid.as_str())).cloned();
+        let plan = WorkloadPlan { entry, ..WorkloadPlan::for_one(new, &self.scope(), &self.governance) };
+        if !self.may_act_on(&plan) || !Kind::MUTABLE.contains(&new.kind) {
+            return Decision::Abstain;
+        }
+        let revisions = if new.kind.has_revisions() { revisions } else { Some(&[][..]) };
+        if old.links_field == LinksField::OurFalse {
+            self.update_with_our_false(&plan, old, revisions)
+        } else {
+            self.update_without_our_false(&plan, old, revisions)
+        }
+    }
+
+    /// Our `false` stays, unless the owner takes it out, goes back to a revision without it, or needs a link.
+    fn update_with_our_false(&self, plan: &WorkloadPlan, old: &Workload, revisions: Option<&[Revision]>) -> Decision {
+        let new = plan.workload;
+        // `kubectl replace` sends a manifest, with no uid. It lacks our field only because the owner's
+        // source never had it, whereas any other write that lacks the field has removed it on purpose.
+        let is_replace = new.links_field == LinksField::Unset && !new.is_stored;
+        let (keep_it, drop_it) = if is_replace {
+            (Decision::TurnOff, Decision::Abstain)
+        } else if new.links_field == LinksField::OurFalse {
+            (Decision::Abstain, Decision::TakeOut)
+        } else {
+            return Decision::Abstain;
+        };
+        if new.template_hash == old.template_hash || self.level() == Level::OverLimit {
+            return keep_it;
+        }
+        if plan.is_dependent() {
+            return Decision::GiveBack;
+        }
+        let Some(revisions) = revisions else { return Decision::NeedsRevisions };
+        let last_use = revisions_of(new, revisions).max_by_key(|revision| revision.number);
+        if last_use.is_some_and(|revision| !revision.is_off) { drop_it } else { keep_it }
+    }
+
+    /// The field is added only to a release, which restarts the pods anyway.
+    fn update_without_our_false(
+        &self,
+        plan: &WorkloadPlan,
+        old: &Workload,
+        revisions: Option<&[Revision]>,
+    ) -> Decision {
+        let new = plan.workload;
+        // An owner who drops a field of their own, or ours, has said what they want. The stored ledger
+        // may not show that hold yet, but only the change that is gone.
+        let was_never_set = old.links_field == LinksField::Unset
+            && match plan.migration() {
+                None => old.changed_annotation.is_none(),
+                Some(migration) => matches!(migration, Migration::Idle | Migration::Withdrawn),
+            };
+        if new.template_hash == old.template_hash || !was_never_set || !self.is_safe_to_turn_off(plan) {
+            return Decision::Abstain;
+        }
+        let Some(revisions) = revisions else { return Decision::NeedsRevisions };
+        let was_undone_before = plan.has_unknown_past() && revisions.iter().any(|revision| revision.has_our_annotation);
+        let is_rollback = revisions_of(new, revisions).any(|revision| !revision.is_off);
+        if was_undone_before || is_rollback { Decision::Abstain } else { Decision::TurnOff }
+    }
+
+    fn may_act_on(&self, plan: &WorkloadPlan) -> bool {
+        self.namespace.ledger().is_ok()
+            && plan.policy.is_some_and(|policy| policy.invalid.is_none())
+            && matches!(plan.mode(), Some(Mode::NextRollout | Mode::Enforce))
+            && !plan.workload.ignored
+    }
+
+    fn is_safe_to_turn_off(&self, plan: &WorkloadPlan) -> bool {
+        // Downtime is no concern here, since the restart is the owner's own. The level matters only in `Restore`.
+        let is_wanted = matches!(
+            classify(plan, Level::Ok),
+            Classification::Eligible | Classification::Pending(_) | Classification::Skipped(Skip::Downtime)
+        );
+        is_wanted
+            && plan.may_start()
+            && plan.workload.links_field == LinksField::Unset
+            && !may_depend_on_links(&self.scope(), plan.workload)
+    }
+
+    /// For a Pod that is being created, with the `true` that defaulting gave it already read as unset.
+    /// `parent` is the workload that it comes from, if that is of a kind that we watch.
+    pub fn create_pod(&self, pod: &Workload, parent: Option<(Kind, &str)>) -> Decision {
+        if parent.is_some_and(|(kind, name)| !self.is_template_out_of_reach(kind, name)) {
+            return Decision::Abstain;
+        }
+        self.create(&Workload { owner: None, ..pod.clone() })
+    }
+
+    /// We set the field in a workload's template, unless another controller owns that template.
+    fn is_template_out_of_reach(&self, kind: Kind, name: &str) -> bool {
+        self.namespace.workload(kind, name).is_some_and(|parent| {
+            let is_owned = WorkloadPlan::for_one(parent, &self.scope(), &self.governance).owner.is_some();
+            is_owned && parent.links_field == LinksField::Unset && !parent.ignored
+        })
+    }
+
+    /// The findings of a workload as the decision leaves it, less those that the API server gives itself.
+    pub fn workload_warnings(&self, new: &Workload, old: Option<&Workload>, decision: Decision) -> Vec<Finding> {
+        // Scaling is not when a mistake is made, and a controller has nobody to show warnings to.
+        if new.owner.is_some() || old.is_some_and(|old| old.template_hash == new.template_hash) {
+            return Vec::new();
+        }
+        let links_field = match decision {
+            Decision::Abstain | Decision::NeedsRevisions => new.links_field,
+            Decision::TurnOff => LinksField::OurFalse,
+            Decision::TakeOut | Decision::GiveBack => LinksField::Unset,
+        };
+        let admitted = Workload { links_field, ..new.clone() };
+        let plan = WorkloadPlan::for_one(&admitted, &self.scope(), &self.governance);
+        let mut findings = plan.findings(&self.governance, self.settings);
+        findings.retain(|finding| {
+            !checks::api_server_warns_of(finding)
+                && (finding.severity > Severity::Note || finding.rule == Rule::LinkDependency)
+        });
+        findings.sort_by_key(|finding| Reverse(finding.severity));
+        findings
+    }
+
+    /// What a Service would do to its namespace.
+    pub fn service_warnings(&self, name: &str, new: &LinkedService) -> Vec<String> {
+        [self.collision_warning(name, new), self.size_warning(name, new)].into_iter().flatten().collect()
+    }
+
+    fn collision_warning(&self, name: &str, new: &LinkedService) -> Option<String> {
+        const NAMED: usize = 3;
+        if self.namespace.links.get(name).is_some() || !self.is_enabled(Rule::LinkCollision) {
+            return None;
+        }
+        let at_risk = checks::workloads_at_risk(self.namespace, &self.api_server, name, new);
+        if at_risk.is_empty() {
+            return None;
+        }
+        let names: Vec<_> = at_risk
+            .iter()
+            .take(NAMED)
+            .map(|workload| format!("{}/{}", workload.kind.lowercase(), workload.name))
+            .collect();
+        let more = if at_risk.len() > NAMED { " and more" } else { "" };
+        Some(format!(
+            "metadata.name: sets {}_PORT to a URL, which at their next restart may break {}{more}",
+            to_env_name(name),
+            names.join(", ")
+        ))
+    }
+
+    fn size_warning(&self, name: &str, new: &LinkedService) -> Option<String> {
+        let limits = self.governance.limits(self.settings);
+        let figures = self.namespace.links.figures_with(&self.api_server, name, new);
+        let level = level::judge(figures, limits, None);
+        let level_before = level::judge(self.namespace.links.figures(&self.api_server), limits, None);
+        if level <= level_before || !self.is_enabled(Rule::EnvironmentSize) {
+            return None;
+        }
+        Some(format!(
+            "spec.ports: takes the namespace to level {level}: {} link variables ({} bytes) in each container with links on",
+            thousands(figures.variables),
+            thousands(figures.bytes)
+        ))
+    }
+
+    fn is_enabled(&self, rule: Rule) -> bool {
+        is_enabled(rule, self.governance.namespace_spec(), self.settings)
+    }
+}
+
+/// The retained revisions that have the workload's template, with or without our field.
+fn revisions_of<'a>(workload: &Workload, revisions: &'a [Revision]) -> impl Iterator<Item = &'a Revision> + use<'a> {
+    let template_hash = workload.template_hash;
+    revisions.iter().filter(move |revision| revision.template_hash == template_hash)
+}

@@ -1,0 +1,176 @@
+//! The limits that all namespaces share, what each namespace uses of them, and who is next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Add, Sub};
+
+use crate::links::Str;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// Open rollouts that restart pods.
+    pub slots: i64,
+    /// Namespaces that are sending a batch of changes that restart nothing.
+    pub batches: i64,
+    /// Workloads that stand rolled back.
+    pub failures: i64,
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            slots: self.slots + other.slots,
+            batches: self.batches + other.batches,
+            failures: self.failures + other.failures,
+        }
+    }
+}
+
+impl Sub for Usage {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            slots: self.slots - other.slots,
+            batches: self.batches - other.batches,
+            failures: self.failures - other.failures,
+        }
+    }
+}
+
+/// The one thing that a namespace lacks in order to start a change. The first is served first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Waiting {
+    /// A slot for a workload that is down, perhaps because of its links.
+    SlotToHeal,
+    Slot,
+    Batch,
+}
+
+/// What one namespace's latest plan uses and asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    pub usage: Usage,
+    pub waiting_for: BTreeSet<Waiting>,
+    /// It has workloads that are queued or stopped by failures, so the cluster's count of failures matters to it.
+    pub has_queue: bool,
+}
+
+/// What the rest of the cluster leaves to one namespace.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    /// The cluster's limits, less what the other namespaces use.
+    pub available: Usage,
+    /// How many of the available slots other namespaces are waiting for in order to heal. They go first.
+    pub slots_kept_for_heals: i64,
+}
+
+#[derive(Debug)]
+pub struct ClusterBudget {
+    limits: Usage,
+    used: Usage,
+    /// A namespace that uses and asks for nothing has no entry.
+    demands: BTreeMap<Str, Demand>,
+    /// The namespaces that wait for each thing. They are served in order of name.
+    queues: BTreeMap<Waiting, BTreeSet<Str>>,
+}
+
+impl ClusterBudget {
+    pub fn new(limits: Usage) -> Self {
+        Self { limits, used: Usage::default(), demands: BTreeMap::new(), queues: BTreeMap::new() }
+    }
+
+    /// With no slots at all, nothing new starts, not even a change that would need none.
+    pub fn is_braked(&self) -> bool {
+        self.limits.slots == 0
+    }
+
+    pub fn allowance(&self, namespace: &str) -> Allowance {
+        let own = self.demands.get(namespace).map(|demand| demand.usage).unwrap_or_default();
+        let heals = self.queue(Waiting::SlotToHeal).filter(|name| *name != namespace).count();
+        Allowance { available: self.limits - (self.used - own), slots_kept_for_heals: heals as i64 }
+    }
+
+    /// Replaces a namespace's demand, and returns the namespaces that should be planned again because of that.
+    ///
+    /// Thousands may be waiting, so only as many are returned as there is room for. If one of them no
+    /// longer needs its place, its next demand says so, and that brings up the next.
+    pub fn update(&mut self, namespace: &str, demand: Demand) -> Vec<Str> {
+        if *self.demands.get(namespace).unwrap_or(&Demand::default()) == demand {
+            return Vec::new();
+        }
+        let failures_before = self.used.failures;
+        if let Some(last) = self.demands.remove(namespace) {
+            self.used = self.used - last.usage;
+            for waiting in last.waiting_for {
+                self.queues.entry(waiting).or_default().remove(namespace);
+            }
+        }
+        if demand != Demand::default() {
+            self.used = self.used + demand.usage;
+            for waiting in &demand.waiting_for {
+                self.queues.entry(*waiting).or_default().insert(namespace.into());
+            }
+            self.demands.insert(namespace.into(), demand);
+        }
+
+        if self.used.failures != failures_before {
+            let affected = self.demands.iter().filter(|(name, demand)| *name != namespace && demand.has_queue);
+            return affected.map(|(name, _)| name.clone()).collect();
+        }
+        let free = self.limits - self.used;
+        let count = |free: i64| usize::try_from(free).unwrap_or(0);
+        let for_slots = self.queue(Waiting::SlotToHeal).chain(self.queue(Waiting::Slot)).take(count(free.slots));
+        let for_batches = self.queue(Waiting::Batch).take(count(free.batches));
+        for_slots.chain(for_batches).cloned().collect()
+    }
+
+    fn queue(&self, waiting: Waiting) -> impl Iterator<Item = &Str> {
+        self.queues.get(&waiting).into_iter().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Usage = Usage { slots: 1, batches: 1, failures: 5 };
+
+    fn using(usage: Usage) -> Demand {
+        Demand { usage, ..Demand::default() }
+    }
+
+    fn full_budget() -> ClusterBudget {
+        let mut budget = ClusterBudget::new(LIMITS);
+        budget.update("busy", using(Usage { failures: 0, ..LIMITS }));
+        for (name, waiting) in
+            [("a", Waiting::Slot), ("b", Waiting::Batch), ("c", Waiting::Batch), ("z", Waiting::SlotToHeal)]
+        {
+            let demand = Demand { waiting_for: [waiting].into(), has_queue: true, ..Demand::default() };
+            assert!(budget.update(name, demand).is_empty());
+        }
+        budget
+    }
+
+    #[test]
+    fn a_slot_is_kept_for_another_namespaces_heal() {
+        let kept = |name| full_budget().allowance(name).slots_kept_for_heals;
+        assert_eq!((kept("busy"), kept("z")), (1, 0));
+    }
+
+    #[test]
+    fn freed_room_goes_to_one_namespace_after_another_and_to_a_heal_first() {
+        let mut budget = full_budget();
+        assert_eq!(budget.update("busy", Demand::default()), ["z", "b"]);
+        assert_eq!(budget.update("b", using(Usage { batches: 1, ..Usage::default() })), ["z"]);
+        assert_eq!(budget.update("z", Demand::default()), ["a"], "it had no use for the slot");
+        assert!(budget.update("a", using(Usage { slots: 1, ..Usage::default() })).is_empty());
+        assert_eq!(budget.allowance("a").available, Usage { batches: 0, ..LIMITS });
+    }
+
+    #[test]
+    fn a_failure_is_news_to_all_that_wait() {
+        assert_eq!(full_budget().update("busy", using(Usage { failures: 1, ..LIMITS })), ["a", "b", "c", "z"]);
+    }
+}

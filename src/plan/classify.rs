@@ -1,0 +1,227 @@
+//! The state that a report shows for a workload. It comes from the workload's migration, its policy
+//! and its own spec. `docs/states.md` has the same rules as a table, in the same order.
+
+use super::budget::Waiting;
+use super::{StartsHeld, WorkloadPlan};
+use crate::api::migration::{FailureCause, Hold, Migration};
+use crate::api::policy::{Downtime, Kind, Mode};
+use crate::api::report::{Level, Reason, State};
+use crate::inventory::custom_resources::Policy;
+use crate::inventory::workload::LinksField;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Classification {
+    RollingOut,
+    RollingBack,
+    Unmanaged,
+    RolledBack(FailureCause),
+    RemovedByOwner,
+    Compliant,
+    Applied(Reason),
+    Skipped(Skip),
+    Pending(Wait),
+    /// The policy wants it changed now. Only the scheduler can still hold it up.
+    Eligible,
+}
+
+/// Why we leave a workload alone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Skip {
+    Ignored,
+    Owned,
+    Explicit,
+    Dependent,
+    Paused,
+    OverLimit,
+    Downtime,
+}
+
+/// Why a workload that we would change is not changed yet. Times are Unix seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    // `classify` finds these.
+    Audit,
+    InvalidPolicy,
+    SuspendedPolicy,
+    Deleting,
+    NextRollout,
+
+    // `schedule` finds these.
+    Brake,
+    /// `retry_at` is `None` while we are trying again.
+    PatchRefused {
+        retry_at: Option<i64>,
+    },
+    /// `heals_at` is `None` if nothing suggests that links are the cause.
+    Down {
+        heals_at: Option<i64>,
+    },
+    OwnerRollout {
+        stalls_at: i64,
+    },
+    TooManyFailures,
+    Window {
+        opens_at: i64,
+    },
+    LedgerFull,
+    StartsHeld(StartsHeld),
+    /// The namespace has `maxConcurrent` rollouts open.
+    NamespaceSlot,
+    /// The namespace must finish its batch first.
+    NamespaceBatch,
+    Cluster(Waiting),
+    /// Its revisions, or those of a workload ahead of it, have not been listed.
+    Revisions,
+}
+
+pub(super) fn classify(plan: &WorkloadPlan, level: Level) -> Classification {
+    match plan.migration() {
+        Some(Migration::Intended { .. } | Migration::Rolling { .. }) => return Classification::RollingOut,
+        Some(Migration::UndoIntended { .. } | Migration::Undoing { .. }) => return Classification::RollingBack,
+        _ => {}
+    }
+    let Some(policy) = plan.policy else { return Classification::Unmanaged };
+    if plan.workload.ignored {
+        return Classification::Skipped(Skip::Ignored);
+    }
+    let settled = match policy.spec.mode {
+        Mode::Restore => settled_for_restore(plan),
+        mode => settled_for_links_off(plan, mode),
+    };
+    if let Some(settled) = settled {
+        return settled;
+    }
+    if let Some(skip) = reason_to_skip(plan, policy, level) {
+        return Classification::Skipped(skip);
+    }
+    reason_to_wait(plan, policy).map_or(Classification::Eligible, Classification::Pending)
+}
+
+/// `None` if it has a `false` of ours to take out. A hold blocks only the direction that failed.
+fn settled_for_restore(plan: &WorkloadPlan) -> Option<Classification> {
+    if plan.workload.links_field != LinksField::OurFalse || !Kind::MUTABLE.contains(&plan.workload.kind) {
+        return Some(Classification::Compliant);
+    }
+    match plan.migration() {
+        Some(Migration::Held(Hold::RestoreFailed(failure))) => Some(Classification::RolledBack(failure.cause)),
+        _ => None,
+    }
+}
+
+/// `None` if its links are on, and it is not held.
+fn settled_for_links_off(plan: &WorkloadPlan, mode: Mode) -> Option<Classification> {
+    Some(match (plan.migration(), plan.workload.links_field) {
+        (Some(Migration::Held(Hold::RestoreFailed(failure))), _) if mode == Mode::Audit => {
+            Classification::RolledBack(failure.cause)
+        }
+        (Some(Migration::Held(Hold::RolledBack(failure))), _) => Classification::RolledBack(failure.cause),
+        (Some(Migration::Held(Hold::RemovedByOwner)), _) => Classification::RemovedByOwner,
+        (_, LinksField::OwnersFalse | LinksField::RevivedFalse) => Classification::Compliant,
+        // Its restore failed, so it has our `false`, which is what this mode wants.
+        (Some(Migration::Held(Hold::RestoreFailed(_))), _) => Classification::Applied(Reason::Verified),
+        (Some(Migration::Applied(outcome)), LinksField::OurFalse) => Classification::Applied(outcome.reason()),
+        (_, LinksField::OurFalse) => Classification::Applied(Reason::Unverified),
+        (_, LinksField::Unset | LinksField::True) => return None,
+    })
+}
+
+fn reason_to_skip(plan: &WorkloadPlan, policy: &Policy, level: Level) -> Option<Skip> {
+    let (workload, spec) = (plan.workload, &policy.spec);
+    // In `NextRollout` the restart is the owner's own, and so is its downtime.
+    let must_avoid_downtime = spec.mode != Mode::NextRollout && spec.rollout.downtime == Downtime::Forbid;
+    if plan.owner.is_some() {
+        Some(Skip::Owned)
+    } else if workload.links_field == LinksField::True {
+        Some(Skip::Explicit)
+    } else if plan.is_dependent() && spec.mode != Mode::Restore {
+        Some(Skip::Dependent)
+    } else if workload.paused {
+        Some(Skip::Paused)
+    } else if spec.mode == Mode::Restore && level == Level::OverLimit {
+        Some(Skip::OverLimit)
+    } else if must_avoid_downtime && workload.is_serving() && workload.status.downtime.is_some() {
+        Some(Skip::Downtime)
+    } else {
+        None
+    }
+}
+
+fn reason_to_wait(plan: &WorkloadPlan, policy: &Policy) -> Option<Wait> {
+    if policy.spec.mode == Mode::Audit {
+        Some(Wait::Audit)
+    } else if policy.invalid.is_some() {
+        Some(Wait::InvalidPolicy)
+    } else if policy.spec.suspend {
+        Some(Wait::SuspendedPolicy)
+    } else if plan.workload.deleting {
+        Some(Wait::Deleting)
+    } else if policy.spec.mode == Mode::NextRollout || !Kind::MUTABLE.contains(&plan.workload.kind) {
+        Some(Wait::NextRollout)
+    } else {
+        None
+    }
+}
+
+impl Classification {
+    /// How reports, statuses and metrics name it.
+    pub fn state_and_reason(self) -> (State, Option<Reason>) {
+        match self {
+            Self::RollingOut => (State::RollingOut, None),
+            Self::RollingBack => (State::RollingBack, None),
+            Self::Unmanaged => (State::Unmanaged, None),
+            Self::RolledBack(cause) => (State::RolledBack, Some(cause.reason())),
+            Self::RemovedByOwner => (State::RemovedByOwner, None),
+            Self::Compliant => (State::Compliant, None),
+            Self::Applied(reason) => (State::Applied, Some(reason)),
+            Self::Skipped(skip) => (State::Skipped, Some(skip.reason())),
+            Self::Pending(wait) => (State::Pending, Some(wait.reason())),
+            // A plan that only describes doesn't know what the operator has room for.
+            Self::Eligible => (State::Pending, Some(Reason::Queued)),
+        }
+    }
+}
+
+impl Skip {
+    fn reason(self) -> Reason {
+        match self {
+            Self::Ignored => Reason::Ignored,
+            Self::Owned => Reason::Owned,
+            Self::Explicit => Reason::Explicit,
+            Self::Dependent => Reason::Dependent,
+            Self::Paused => Reason::Paused,
+            Self::OverLimit => Reason::OverLimit,
+            Self::Downtime => Reason::Downtime,
+        }
+    }
+}
+
+impl Wait {
+    /// Several waits share one public reason. The workload's message tells them apart.
+    fn reason(self) -> Reason {
+        match self {
+            Self::Audit => Reason::Audit,
+            Self::InvalidPolicy | Self::SuspendedPolicy | Self::Deleting | Self::Brake => Reason::Suspended,
+            Self::NextRollout => Reason::NextRollout,
+            Self::PatchRefused { .. } => Reason::PatchRefused,
+            Self::Down { .. } => Reason::Down,
+            Self::OwnerRollout { .. } => Reason::OwnerRollout,
+            Self::TooManyFailures => Reason::TooManyFailures,
+            Self::Window { .. } => Reason::Window,
+            Self::LedgerFull
+            | Self::StartsHeld(_)
+            | Self::NamespaceSlot
+            | Self::NamespaceBatch
+            | Self::Cluster(_)
+            | Self::Revisions => Reason::Queued,
+        }
+    }
+
+    /// When this wait ends by itself, if it does.
+    pub fn ends_at(self) -> Option<i64> {
+        match self {
+            Self::PatchRefused { retry_at: time } | Self::Down { heals_at: time } => time,
+            Self::OwnerRollout { stalls_at: time } | Self::Window { opens_at: time } => Some(time),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! What a plan is made from.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::budget::Allowance;
+use super::evidence::Evidence;
+use crate::api::finding::Rule;
+use crate::api::ledger::{Entries, NO_ENTRIES};
+use crate::api::policy::{Selector, Sysctls};
+use crate::api::report::{Level, Limits};
+use crate::inventory::custom_resources::Policy;
+use crate::inventory::workload::Workload;
+use crate::inventory::{Inventory, Namespace};
+use crate::links::Str;
+
+/// What flags decide.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub exec_limit: i64,
+    /// These apply where the policy lists no sysctls.
+    pub sysctls: Sysctls,
+    pub disabled_rules: Vec<Rule>,
+    /// This overrides the API server's version.
+    pub kubernetes_minor: Option<u32>,
+    pub own_namespace: Str,
+    /// This policy governs a namespace that has no other.
+    pub fallback: Option<Arc<Policy>>,
+    /// The namespaces that this operator looks after.
+    pub namespace_selector: Selector,
+}
+
+impl Settings {
+    /// The namespace, if it is ours to look after and is not being deleted.
+    pub fn managed_namespace<'a>(&self, inventory: &'a Inventory, name: &str) -> Option<&'a Namespace> {
+        let namespace = inventory.namespaces.get(name)?;
+        let is_active = namespace.meta.as_ref().is_some_and(|meta| !meta.deleting);
+        (is_active && self.namespace_selector.matches(|key| namespace.label(name, key))).then_some(namespace)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            exec_limit: 2 << 20,
+            sysctls: Sysctls::default(),
+            disabled_rules: Vec::new(),
+            kubernetes_minor: None,
+            own_namespace: Str::default(),
+            fallback: None,
+            namespace_selector: Selector::default(),
+        }
+    }
+}
+
+pub struct Input<'a> {
+    pub inventory: &'a Inventory,
+    pub name: &'a str,
+    pub namespace: &'a Namespace,
+    pub settings: &'a Settings,
+    pub ledger: &'a Entries,
+    /// The level of the last plan, and the thresholds that it was judged by.
+    pub last_level: Option<(Level, Limits)>,
+    /// Unix seconds.
+    pub now: i64,
+    pub purpose: Purpose<'a>,
+}
+
+impl<'a> Input<'a> {
+    /// Describes a namespace by its stored report, without acting.
+    pub fn as_stored(
+        inventory: &'a Inventory,
+        name: &'a str,
+        namespace: &'a Namespace,
+        settings: &'a Settings,
+        now: i64,
+    ) -> Self {
+        let ledger = namespace.ledger().unwrap_or(&NO_ENTRIES);
+        let last_level = namespace.last_level();
+        Self { inventory, name, namespace, settings, ledger, last_level, now, purpose: Purpose::Describe }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// Say where each workload stands. The plan has no actions, and judges no pods.
+    Describe,
+    /// Also decide what to do.
+    Act(Operator<'a>),
+}
+
+/// What only a running operator knows.
+#[derive(Clone, Copy)]
+pub struct Operator<'a> {
+    pub evidence: &'a Evidence,
+    /// By workload uid.
+    pub refusals: &'a HashMap<Str, Refusal>,
+    pub allowance: Allowance,
+    /// `--max-concurrent-rollouts` is 0.
+    pub is_braked: bool,
+    pub starts_held: Option<StartsHeld>,
+    /// Since when we have been able to see pods. Time before that doesn't run down a deadline.
+    pub can_see_since: i64,
+    /// Whether to fill `Plan::explanations`.
+    pub explains: bool,
+}
+
+/// Why no change may start for now. Open ones are still finished or rolled back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StartsHeld {
+    /// Our view of the cluster may be stale.
+    WatchFailing,
+    /// A patch had no answer, so we don't know how many rollouts are open.
+    UnconfirmedPatch,
+    /// A change could not be judged, and so could not be rolled back.
+    PodsNotListed,
+    ShuttingDown,
+}
+
+/// The API server, or a webhook, refused our last patch of a workload.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub cause: String,
+    /// How many refusals came before this one.
+    pub earlier: u32,
+    /// Unix seconds.
+    pub retry_at: i64,
+}
+
+/// What every step of one plan can see.
+pub(super) struct PlanContext<'a> {
+    pub input: &'a Input<'a>,
+    pub level: Level,
+}
+
+impl<'a> PlanContext<'a> {
+    pub fn now(&self) -> i64 {
+        self.input.now
+    }
+
+    /// The operator, unless this plan only describes.
+    pub fn operator(&self) -> Option<&'a Operator<'a>> {
+        match &self.input.purpose {
+            Purpose::Describe => None,
+            Purpose::Act(operator) => Some(operator),
+        }
+    }
+
+    pub fn refusal(&self, uid: &str) -> Option<&'a Refusal> {
+        self.operator()?.refusals.get(uid)
+    }
+
+    /// When the workload may be patched again, if a refusal means that it may not be now.
+    pub fn backing_off_until(&self, workload: &Workload) -> Option<i64> {
+        self.refusal(&workload.uid).map(|refusal| refusal.retry_at).filter(|retry_at| *retry_at > self.now())
+    }
+}

@@ -1,0 +1,144 @@
+//! The plan of one pass: it plans with all that the operator knows, and takes what the plan needs from
+//! the cluster's budget.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::probe::Webhook;
+use super::requests::{News, RequestKind};
+use super::state::NamespaceState;
+use super::{Now, WatchFailure};
+use crate::inventory::{Inventory, Namespace};
+use crate::links::Str;
+use crate::plan::budget::ClusterBudget;
+use crate::plan::evidence::Evidence;
+use crate::plan::{Action, Input, Operator, Plan, Purpose, Settings, Stall, StartsHeld, plan};
+
+/// What the controller has gathered for one plan.
+pub struct Gathered<'a> {
+    pub inventory: &'a Inventory,
+    pub name: &'a str,
+    pub namespace: &'a Namespace,
+    pub settings: &'a Settings,
+    pub evidence: &'a Evidence,
+    pub watch_failure: Option<WatchFailure>,
+    /// Since when every watch has been working, in Unix seconds.
+    pub watching_since: i64,
+    pub webhook: Webhook,
+    pub is_stopping: bool,
+    pub explains: bool,
+    pub now: Now,
+}
+
+pub struct Decided {
+    /// Its ledger and its Events have been moved into the namespace's state.
+    pub plan: Plan,
+    /// The namespaces to plan again, because this one now uses more or less of the budget.
+    pub woken: Vec<Str>,
+}
+
+/// The caller holds the budget throughout, so that no other namespace can take the same slot.
+pub fn decide(state: &mut NamespaceState, budget: &mut ClusterBudget, gathered: &Gathered) -> Decided {
+    let Gathered { inventory, name, namespace, settings, evidence, .. } = *gathered;
+    state.catch_up(namespace);
+    // A ledger that we can't read may hold anything, so we only describe that namespace.
+    let is_ledger_readable = namespace.ledger().is_ok();
+    let operator = Operator {
+        evidence,
+        refusals: &state.refusals,
+        allowance: budget.allowance(name),
+        is_braked: budget.is_braked(),
+        starts_held: why_starts_are_held(state, gathered),
+        can_see_since: state.polls.can_see_since(gathered.watching_since),
+        explains: gathered.explains,
+    };
+    let mut plan = plan(&Input {
+        inventory,
+        name,
+        namespace,
+        settings,
+        ledger: &state.ledger,
+        last_level: state.level,
+        now: gathered.now.second(),
+        purpose: if is_ledger_readable { Purpose::Act(operator) } else { Purpose::Describe },
+    });
+
+    let namespace_stall = namespace_stall(state, gathered);
+    for policy in &mut plan.summary.policies {
+        let webhook_stall =
+            if policy.needs_webhook { state.probe.stall(gathered.webhook, name, gathered.now) } else { None };
+        policy.stall = policy.stall.take().or_else(|| namespace_stall.clone()).or(webhook_stall);
+    }
+    // A batch that can't be sent must keep no other namespace waiting.
+    let needed_for_batch = [RequestKind::Evidence, RequestKind::Report, RequestKind::Patch];
+    if needed_for_batch.into_iter().any(|kind| state.failing.is_failing(kind)) {
+        plan.summary.demand.usage.batches = 0;
+    }
+    let woken = budget.update(name, plan.summary.demand.clone());
+
+    state.level = Some((plan.report.level, plan.report.thresholds));
+    if is_ledger_readable {
+        let ledger = std::mem::take(&mut plan.ledger);
+        // An unchanged ledger goes on sharing its memory with the stored one.
+        if *state.ledger != ledger {
+            state.ledger = Arc::new(ledger);
+        }
+        state.queue_events(plan.effects.events.drain(..));
+    }
+    Decided { plan, woken }
+}
+
+fn why_starts_are_held(state: &NamespaceState, gathered: &Gathered) -> Option<StartsHeld> {
+    if gathered.watch_failure.is_some() {
+        Some(StartsHeld::WatchFailing)
+    } else if state.unconfirmed_patch.is_some() {
+        Some(StartsHeld::UnconfirmedPatch)
+    } else if state.failing.is_failing(RequestKind::Evidence) && state.polls.has_any() {
+        Some(StartsHeld::PodsNotListed)
+    } else if gathered.is_stopping {
+        Some(StartsHeld::ShuttingDown)
+    } else {
+        None
+    }
+}
+
+/// What stalls every policy in the namespace.
+fn namespace_stall(state: &NamespaceState, gathered: &Gathered) -> Option<Stall> {
+    if let Err(cause) = gathered.namespace.ledger() {
+        return Some(Stall::LedgerUnreadable { namespace: gathered.name.into(), cause: cause.clone() });
+    }
+    gathered.watch_failure.as_ref().and_then(WatchFailure::stall).or_else(|| state.failing.stall())
+}
+
+impl WatchFailure {
+    pub fn stall(&self) -> Option<Stall> {
+        self.is_refusal.then(|| Stall::WatchRefused { cause: self.message.clone() })
+    }
+}
+
+/// Forgets the failures of requests that the plan no longer needs, since no success will ever clear them.
+pub fn forget_old_failures(state: &mut NamespaceState, plan: &Plan, evidence: &Evidence, now: Now) -> News {
+    let mut patched = HashSet::new();
+    let mut deletes_pods = false;
+    for action in &plan.effects.actions {
+        match action {
+            Action::Patch(target, _) => {
+                patched.insert(&target.uid);
+            }
+            Action::DeletePod { .. } => deletes_pods = true,
+        }
+    }
+    // A workload in the queue may be patched again soon, and should then back off for longer than last time.
+    let has_queue = plan.summary.demand.has_queue;
+    state.refusals.retain(|uid, refusal| refusal.retry_at > now.second() || has_queue || patched.contains(uid));
+
+    let mut news = Vec::new();
+    if !plan.effects.needs_revisions && !state.polls.has_any() {
+        news.push(state.failing.clear(RequestKind::Evidence));
+    }
+    // A plan that saw no pods can't tell whether one must still be deleted.
+    if !deletes_pods && (!evidence.pods.is_empty() || !state.polls.has_any()) {
+        news.push(state.failing.clear(RequestKind::DeletePod));
+    }
+    if news.contains(&News::Changed) { News::Changed } else { News::Same }
+}

@@ -1,0 +1,135 @@
+//! Whether and when to write a namespace's ServiceLinkReport, and which Events it gives rise to.
+
+use std::time::{Duration, Instant};
+
+use super::Now;
+use super::state::NamespaceState;
+use super::writes::{are_intents_stored, has_report_changed};
+use crate::api::digest;
+use crate::api::error::ApiError;
+use crate::api::finding::{Finding, Rule, Severity};
+use crate::api::report::{LIST_CAP, Level, NamespaceReport};
+use crate::inventory::Namespace;
+use crate::inventory::custom_resources::Report;
+use crate::plan::{Action, Summary, events};
+
+/// Users' text goes into messages, and the report must stay small enough to hold its ledger.
+const MESSAGE_BYTES: usize = 1000;
+/// How long the report may lag while a batch is being sent. The batch's end is written at the usual pace.
+const GAP_DURING_BATCH: Duration = Duration::from_secs(30);
+
+#[derive(Debug, PartialEq)]
+pub enum ReportWrite {
+    /// A ledger that we can't read is never written over.
+    LeaveUnreadable,
+    /// Someone else has written the report since we planned.
+    PlanAgain,
+    UpToDate,
+    NotBefore(Instant),
+    Create,
+    Replace {
+        resource_version: u64,
+    },
+    /// A healthy namespace with no policy has no report.
+    Delete {
+        resource_version: u64,
+    },
+}
+
+/// What the report should be, and what depends on it.
+pub struct Wanted<'a> {
+    pub report: &'a NamespaceReport,
+    pub summary: &'a Summary,
+    pub changes: &'a [Action],
+}
+
+/// Cuts a report down to what is stored.
+pub fn shorten(report: &mut NamespaceReport) {
+    let omitted = report.workloads.len().saturating_sub(LIST_CAP) + report.findings.len().saturating_sub(LIST_CAP);
+    report.omitted = omitted as i64;
+    report.workloads.truncate(LIST_CAP);
+    report.findings.truncate(LIST_CAP);
+    let cut = |text: &mut String| text.truncate(text.floor_char_boundary(MESSAGE_BYTES));
+    for workload in &mut report.workloads {
+        cut(&mut workload.message);
+    }
+    for finding in &mut report.findings {
+        cut(&mut finding.message);
+        cut(&mut finding.path);
+        if let Some(variable) = &mut finding.variable {
+            cut(variable);
+        }
+    }
+}
+
+pub fn decide(
+    wanted: &Wanted,
+    state: &NamespaceState,
+    namespace: &Namespace,
+    is_stopping: bool,
+    now: Now,
+) -> ReportWrite {
+    let Ok(stored_ledger) = namespace.ledger() else { return ReportWrite::LeaveUnreadable };
+    if has_report_changed(state, namespace) {
+        return ReportWrite::PlanAgain;
+    }
+    let should_exist = !wanted.summary.policies.is_empty()
+        || !state.ledger.is_empty()
+        || wanted.report.level > Level::Ok
+        || wanted.report.findings.iter().any(|finding| finding.severity > Severity::Note);
+    let write = match namespace.report.as_deref() {
+        None if should_exist => ReportWrite::Create,
+        None => return ReportWrite::UpToDate,
+        Some(stored) if !should_exist => ReportWrite::Delete { resource_version: stored.resource_version },
+        Some(stored) if stored.status_digest == digest(wanted.report) && *stored_ledger == *state.ledger => {
+            return ReportWrite::UpToDate;
+        }
+        Some(stored) => ReportWrite::Replace { resource_version: stored.resource_version },
+    };
+    let is_ledger_lost = write == ReportWrite::Create && !state.ledger.is_empty();
+    let is_urgent = is_stopping || is_ledger_lost || !are_intents_stored(wanted.changes, state, namespace);
+    match state.report_written_at.map(|last| last + gap(wanted, state)) {
+        Some(due_at) if due_at > now.instant && !is_urgent => ReportWrite::NotBefore(due_at),
+        _ => write,
+    }
+}
+
+/// Every write sends the whole ledger, so a large one is written less often.
+fn gap(wanted: &Wanted, state: &NamespaceState) -> Duration {
+    let gap = Duration::from_millis(state.ledger.len() as u64 * 10).max(Duration::from_secs(1));
+    let is_sending_batch = wanted.changes.iter().any(Action::is_batched);
+    if is_sending_batch && wanted.report.level == state.announced_level { gap.max(GAP_DURING_BATCH) } else { gap }
+}
+
+/// Takes in the API server's reply to our write.
+pub fn record_stored(state: &mut NamespaceState, stored: Report) -> Result<(), ApiError> {
+    state.report_version = Some(stored.resource_version);
+    match stored.ledger {
+        Ok(ledger) if ledger == state.ledger => {
+            // The two are equal, so one copy will do.
+            state.ledger = ledger;
+            Ok(())
+        }
+        _ => Err(ApiError::not_kept("the ledger was not stored as sent; install this release's CRDs")),
+    }
+}
+
+/// Queues an Event for a change of level, and one for each new warning or error.
+pub fn announce(state: &mut NamespaceState, report: &NamespaceReport, namespace: &Namespace, now: Now) {
+    let mut news = Vec::new();
+    if report.level != state.announced_level {
+        let uid = namespace.meta.as_ref().map_or("", |meta| &meta.uid);
+        news.push(events::level_changed(report, uid, now.wall));
+    }
+    for finding in &report.findings {
+        // The size of the environment is announced as a level.
+        let is_worth_an_event = finding.severity > Severity::Note && finding.rule != Rule::EnvironmentSize;
+        if is_worth_an_event && !state.announced_findings.contains(&finding.identity()) {
+            let workload = finding.kind.parse().ok().and_then(|kind| namespace.workload(kind, &finding.name));
+            news.push(events::new_finding(finding, workload.map(|workload| workload.uid.clone()).unwrap_or_default()));
+        }
+    }
+    state.announced_level = report.level;
+    state.announced_findings = report.findings.iter().map(Finding::identity).collect();
+    state.queue_events(news);
+}

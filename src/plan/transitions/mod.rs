@@ -1,0 +1,135 @@
+//! Every transition of a workload's `Migration`. `docs/architecture.md` has the diagram.
+//!
+//! Most transitions follow from what the workload shows now, and not from the reply to a request,
+//! so a crash or a lost reply changes nothing. `advance` makes those, with one function for each
+//! state: `open.rs` has the states of a change under way, and `settled.rs` has the rest.
+//!
+//! The other public functions here are the few transitions that follow from a decision.
+
+mod judging;
+mod open;
+mod settled;
+
+use super::verdict::RolloutWait;
+use super::{Effects, Patch, PlanContext, WorkloadPlan, events};
+use crate::api::migration::{Change, Entry, Hold, Migration, Terms};
+use crate::inventory::workload::Workload;
+
+/// Brings the workload's entry up to date with what has happened to it.
+pub(super) fn advance(plan: &mut WorkloadPlan, context: &PlanContext, effects: &mut Effects) {
+    if plan.is_view_stale() {
+        return;
+    }
+    let workload = plan.workload;
+    let mut step = Step { plan, workload, context, effects, withdrawn_intent: None, rollout_wait: None };
+    let next = match &plan.entry {
+        Some(entry) => step.next(entry),
+        None => step.no_change_on_record(None),
+    };
+    let Step { withdrawn_intent, rollout_wait, .. } = step;
+    plan.entry = next;
+    plan.withdrawn_intent = withdrawn_intent;
+    plan.rollout_wait = rollout_wait;
+
+    // If this patch arrives before the workload's controller has seen the one before it, that
+    // controller can lose its progress deadline.
+    if let Some(ownership) = workload.ownership
+        && workload.status.is_observed
+    {
+        effects.request_patch(workload, Patch::ReleaseOwnership(ownership), context);
+    }
+}
+
+/// Records the intent to make a change. The scheduler has found room for it.
+pub(super) fn intend(plan: &mut WorkloadPlan, change: Change, terms: Terms) {
+    let previous = match (change, plan.migration()) {
+        (Change::Restore | Change::Return, Some(migration)) => migration.clone(),
+        // We can't always tell whether a patch that we gave up on has landed. `Withdrawn` keeps that doubt.
+        _ => Migration::Withdrawn,
+    };
+    let intent = Migration::Intended { change, terms, timing: plan.timing(), previous: Box::new(previous) };
+    plan.entry = Some(entry_for(plan.workload, intent, plan.entry.as_ref()));
+}
+
+/// Gives up an intent. Any other entry stays as it is.
+pub fn withdraw(entry: &Entry) -> Entry {
+    match &entry.migration {
+        Migration::Intended { previous, .. } => Entry { migration: Migration::clone(previous), ..*entry },
+        _ => entry.clone(),
+    }
+}
+
+/// Holds a workload whose revisions show that we changed it before, and that this was undone.
+pub(super) fn hold_for_past_undo(plan: &mut WorkloadPlan, context: &PlanContext, effects: &mut Effects) {
+    let held = removed_by_owner(plan.workload, plan.entry.as_ref());
+    effects.events.push(events::removed_by_owner(plan.workload, context, &held, None));
+    plan.entry = Some(held);
+}
+
+/// Drops an `Observing` entry for which the ledger has no room. Our annotation still shows the change.
+pub(super) fn stop_observing(plan: &mut WorkloadPlan) {
+    plan.entry = None;
+}
+
+/// One workload's call of `advance`. Each method takes the entry before, and returns the entry after.
+struct Step<'s, 'a> {
+    plan: &'s WorkloadPlan<'a>,
+    workload: &'a Workload,
+    context: &'s PlanContext<'s>,
+    effects: &'s mut Effects,
+    withdrawn_intent: Option<Terms>,
+    rollout_wait: Option<RolloutWait>,
+}
+
+impl Step<'_, '_> {
+    /// `None` means that the workload is untouched again, as when its owner has set the field.
+    fn next(&mut self, entry: &Entry) -> Option<Entry> {
+        match &entry.migration {
+            Migration::Idle | Migration::Withdrawn => self.no_change_on_record(Some(entry)),
+            Migration::Intended { change, terms, timing, .. } => self.intended(entry, *change, *terms, *timing),
+            Migration::Rolling { change, terms, progress } => self.rolling(entry, *change, *terms, **progress),
+            Migration::UndoIntended { undo, terms, timing } => self.undo_intended(entry, undo, *terms, *timing),
+            Migration::Undoing { undo, terms, progress } => self.undoing(entry, undo, *terms, **progress),
+            Migration::Observing(progress) => self.observing(entry, **progress),
+            Migration::Applied(outcome) => self.applied(entry, outcome),
+            Migration::Held(hold) => self.held(entry, hold),
+        }
+    }
+
+    /// The entry after a move to another state.
+    fn move_to(&self, migration: Migration, last: &Entry) -> Entry {
+        entry_for(self.workload, migration, Some(last))
+    }
+
+    /// Whether the owner has changed the template since the entry was made.
+    fn is_new_release(&self, entry: &Entry) -> bool {
+        self.workload.template_hash != entry.template_hash
+    }
+
+    fn hold_as_removed(&mut self, last: Option<&Entry>) -> Entry {
+        let held = removed_by_owner(self.workload, last);
+        self.effects.events.push(events::removed_by_owner(self.workload, self.context, &held, last));
+        held
+    }
+}
+
+/// An entry about the workload as it is now. Only the count of retries carries over.
+fn entry_for(workload: &Workload, migration: Migration, last: Option<&Entry>) -> Entry {
+    Entry {
+        migration,
+        generation: workload.generation,
+        template_hash: workload.template_hash,
+        retries: last.map_or(0, |last| last.retries),
+    }
+}
+
+fn removed_by_owner(workload: &Workload, last: Option<&Entry>) -> Entry {
+    use_up_retry_annotation(entry_for(workload, Migration::Held(Hold::RemovedByOwner), last), workload)
+}
+
+/// A retry annotation that is already there must not lift a new hold. One left in Git would loop for ever.
+fn use_up_retry_annotation(entry: Entry, workload: &Workload) -> Entry {
+    let attempt = workload.retry_annotation.as_ref().and_then(|value| value.parse::<u32>().ok());
+    let used = attempt.map_or(0, |attempt| attempt.saturating_sub(1));
+    Entry { retries: entry.retries.max(used), ..entry }
+}

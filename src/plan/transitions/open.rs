@@ -1,0 +1,165 @@
+//! Transitions from the states in which a change of ours, or its undo, is under way.
+
+use super::judging::Judged;
+use super::{Step, use_up_retry_annotation, withdraw};
+use crate::api::migration::{
+    Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Progress, Terms, Timing, Undo,
+};
+use crate::api::report::Level;
+use crate::plan::verdict::{Goal, RolloutWait, Verdict};
+use crate::plan::{Patch, events};
+
+impl Step<'_, '_> {
+    pub(super) fn intended(&mut self, entry: &Entry, change: Change, terms: Terms, timing: Timing) -> Option<Entry> {
+        let patch = Patch::from(change);
+        if self.workload.links_field == patch.field_after() {
+            self.effects.events.push(events::change_landed(self.plan, self.context, change, entry));
+            let progress = Box::new(Progress::starting(timing, self.context.now()));
+            return self.next(&Entry { migration: Migration::Rolling { change, terms, progress }, ..*entry });
+        }
+        if self.workload.links_field != patch.field_before() {
+            return None;
+        }
+        let Some(operator) = self.context.operator() else { return Some(entry.clone()) };
+        if let Some(held) = operator.starts_held {
+            // The patch may have landed unseen, so the intent keeps its slot.
+            self.rollout_wait = Some(RolloutWait::StartsHeld(held));
+            return Some(entry.clone());
+        }
+        if change == Change::Disable && self.workload.generation != entry.generation {
+            // Either our patch never landed, or it did and the owner has since taken it out.
+            let Some(changed_before) = &operator.evidence.changed_before else {
+                self.effects.needs_revisions = true;
+                self.rollout_wait = Some(RolloutWait::Revisions);
+                return Some(entry.clone());
+            };
+            if self.workload.changed_annotation.is_some() || changed_before.contains(&self.workload.uid) {
+                return Some(self.hold_as_removed(Some(entry)));
+            }
+        }
+        // Each plan withdraws an unsent intent and schedules it again, so that a closed window can still
+        // stop it. The state before it is advanced too, since the owner may have released meanwhile.
+        self.withdrawn_intent = Some(terms);
+        self.next(&withdraw(entry))
+    }
+
+    pub(super) fn rolling(&mut self, entry: &Entry, change: Change, terms: Terms, progress: Progress) -> Option<Entry> {
+        if self.has_owner_stepped_in(entry, change.into()) {
+            let migration = match change {
+                Change::Disable => self.start_observing(),
+                Change::Restore | Change::Return => Migration::Idle,
+            };
+            return self.leave_without_verdict(entry, migration);
+        }
+        let goal = if change == Change::Return { Goal::PodsReplaced } else { Goal::Soaked };
+        let Judged { verdict, generation, progress } = self.judge_our_rollout(entry, progress, goal);
+        let still_rolling = Entry {
+            migration: Migration::Rolling { change, terms, progress: Box::new(progress) },
+            generation,
+            ..*entry
+        };
+        Some(match (verdict, change) {
+            (Verdict::Wait(wait), _) => self.wait(still_rolling, wait),
+            (Verdict::Failed(failure), Change::Disable) => self.fail_disable(entry, failure, terms, progress.timing),
+            (Verdict::Failed(failure), Change::Restore) => {
+                self.intend_undo(entry, Undo::Restore(failure), terms, progress.timing)
+            }
+            (Verdict::Passed, Change::Disable) => self.finish(still_rolling, self.state_after_soak()),
+            // A dependent needs its links whether or not its pods came up, so a return is never undone.
+            (Verdict::Passed, Change::Restore) | (_, Change::Return) => self.finish(still_rolling, Migration::Idle),
+        })
+    }
+
+    pub(super) fn undo_intended(&mut self, entry: &Entry, undo: &Undo, terms: Terms, timing: Timing) -> Option<Entry> {
+        let patch = Patch::from(undo);
+        if self.workload.links_field == patch.field_after() {
+            let progress = Box::new(Progress::starting(timing, self.context.now()));
+            let migration = Migration::Undoing { undo: undo.clone(), terms, progress };
+            let undoing = use_up_retry_annotation(Entry { migration, ..*entry }, self.workload);
+            self.effects.events.push(events::undo_landed(self.workload, self.context, &undoing));
+            return self.next(&undoing);
+        }
+        if self.workload.links_field != patch.field_before() {
+            return None;
+        }
+        if self.context.operator().is_none() {
+            return Some(entry.clone());
+        }
+        Some(match undo {
+            // The template that failed is gone, and the one in its place is the owner's.
+            Undo::Disable(_) if self.is_new_release(entry) => self.move_to(self.start_observing(), entry),
+            Undo::Restore(_) if self.is_new_release(entry) => self.move_to(Migration::Idle, entry),
+            Undo::Disable(failure) if self.context.level == Level::OverLimit => self.down_at_limit(entry, failure),
+            _ => {
+                self.effects.request_patch(self.workload, patch, self.context);
+                self.wait(entry.clone(), RolloutWait::Patch)
+            }
+        })
+    }
+
+    pub(super) fn undoing(&mut self, entry: &Entry, undo: &Undo, terms: Terms, progress: Progress) -> Option<Entry> {
+        let held = Migration::Held(match undo {
+            Undo::Disable(failure) => Hold::RolledBack(failure.clone()),
+            Undo::Restore(failure) => Hold::RestoreFailed(failure.clone()),
+        });
+        if self.has_owner_stepped_in(entry, undo.into()) {
+            return self.leave_without_verdict(entry, held);
+        }
+        // A workload that was down before we came is not expected to come up now.
+        let goal = if terms.is_heal { Goal::NoStuckPods } else { Goal::PodsReplaced };
+        let Judged { verdict, generation, progress } = self.judge_our_rollout(entry, progress, goal);
+        let migration = Migration::Undoing { undo: undo.clone(), terms, progress: Box::new(progress) };
+        let still_undoing = Entry { migration, generation, ..*entry };
+        Some(match verdict {
+            Verdict::Wait(wait) => self.wait(still_undoing, wait),
+            // There is nothing more to try if the undo fails too.
+            Verdict::Passed | Verdict::Failed(_) => self.finish(still_undoing, held),
+        })
+    }
+
+    /// Whether the workload is no longer as our patch left it.
+    fn has_owner_stepped_in(&self, entry: &Entry, patch: Patch) -> bool {
+        self.workload.links_field != patch.field_after() || self.is_new_release(entry)
+    }
+
+    /// Ends a rollout that the owner has taken over, and lets the next state see what the owner did.
+    fn leave_without_verdict(&mut self, entry: &Entry, migration: Migration) -> Option<Entry> {
+        self.next(&Entry { migration, generation: self.workload.generation, ..*entry })
+    }
+
+    pub(super) fn wait(&mut self, entry: Entry, wait: RolloutWait) -> Entry {
+        self.rollout_wait = Some(wait);
+        entry
+    }
+
+    /// A rollout is finished only once the owner can set the field without a conflict.
+    fn finish(&mut self, still_open: Entry, finished: Migration) -> Entry {
+        if self.workload.ownership.is_some() {
+            self.wait(still_open, RolloutWait::OwnershipRelease)
+        } else {
+            self.move_to(finished, &still_open)
+        }
+    }
+
+    fn fail_disable(&mut self, entry: &Entry, mut failure: Failure, terms: Terms, timing: Timing) -> Entry {
+        if terms.is_heal {
+            failure.cause = FailureCause::StillDown;
+        }
+        if self.context.level != Level::OverLimit {
+            return self.intend_undo(entry, Undo::Disable(failure), terms, timing);
+        }
+        let kept = self.down_at_limit(entry, &failure);
+        self.effects.events.push(events::failed_with_links_off(self.workload, self.context, &kept));
+        kept
+    }
+
+    /// At `OverLimit` no container with links starts, so an undo could only make things worse.
+    fn down_at_limit(&self, entry: &Entry, failure: &Failure) -> Entry {
+        self.move_to(Migration::Applied(Outcome::DownAtLimit { detail: failure.detail.clone() }), entry)
+    }
+
+    fn intend_undo(&mut self, entry: &Entry, undo: Undo, terms: Terms, timing: Timing) -> Entry {
+        self.effects.request_patch(self.workload, Patch::from(&undo), self.context);
+        self.move_to(Migration::UndoIntended { undo, terms, timing }, entry)
+    }
+}
