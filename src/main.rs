@@ -19,9 +19,10 @@ fn main() -> std::process::ExitCode {
     cli::main()
 }
 
-/// Property tests run the same cases every time.
+/// Property tests run the same cases every time. `PROPTEST_CASES` asks for more of them.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(20_260_101);
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |asked| asked.parse().unwrap());
     proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

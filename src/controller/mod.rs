@@ -34,3 +34,6 @@ pub struct Options {
     /// A digest of the webhook's configuration, which the webhook keeps up to date. `None` with admission off.
     pub webhook_configuration: Option<Arc<AtomicU64>>,
 }
+
+#[cfg(test)]
+mod simulator;

@@ -1,0 +1,102 @@
+//! One life of the operator, from its start to its crash: the real cache and the real passes.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::cluster::{Cluster, FakeApiServer, item_of};
+use crate::api::ledger::Entries;
+use crate::cluster::Cache;
+use crate::cluster::clock::Clock;
+use crate::controller::Options;
+use crate::controller::context::{Context, Key};
+use crate::inventory::resource::Resource;
+use crate::plan::Settings;
+use crate::plan::operator::Now;
+use crate::telemetry::metrics::Metrics;
+
+/// The Service `large` alone takes the namespace over this limit.
+const EXEC_LIMIT: i64 = 36 << 10;
+
+pub struct FakeClock {
+    start: Instant,
+    seconds: AtomicU64,
+}
+
+impl FakeClock {
+    pub fn new() -> Self {
+        Self { start: Instant::now(), seconds: 1_000_000.into() }
+    }
+
+    pub fn advance(&self, seconds: u64) {
+        self.seconds.fetch_add(seconds, Ordering::Relaxed);
+    }
+}
+
+impl Clock for FakeClock {
+    fn now(&self) -> Now {
+        let seconds = self.seconds.load(Ordering::Relaxed);
+        Now {
+            wall: Timestamp::from_second(seconds.cast_signed()).unwrap(),
+            instant: self.start + Duration::from_secs(seconds),
+        }
+    }
+}
+
+pub struct Operator {
+    pub context: Context<FakeApiServer>,
+    /// A pass runs only if something was touched or this time has come, so a lost wake-up shows.
+    next_pass_at: Option<Instant>,
+}
+
+pub struct Crashed;
+
+impl Operator {
+    pub fn start(cluster: Rc<RefCell<Cluster>>, clock: Arc<FakeClock>) -> Self {
+        let cache = Cache::new(clock);
+        for resource in Resource::WATCHED {
+            cache.store_list(resource, Vec::new(), 0, 0);
+        }
+        let options = Options {
+            settings: Settings { exec_limit: EXEC_LIMIT, ..Settings::default() },
+            max_concurrent_rollouts: 10,
+            max_failures: 99,
+            max_writes_per_second: None,
+            request_timeout: Duration::from_secs(10),
+            identity: "simulator".into(),
+            webhook_configuration: Some(Arc::default()),
+        };
+        let metrics = Arc::new(Metrics::new(cache.clone()));
+        Self { context: Context::new(FakeApiServer(cluster), cache, metrics, Arc::new(options)), next_pass_at: None }
+    }
+
+    /// Hands it an object, as a watch would.
+    pub fn see(&self, object: &Value) {
+        let (resource, item) = item_of(object);
+        self.context.cache.store(resource, item);
+    }
+
+    pub fn run_pass_if_due(&mut self) -> Result<(), Crashed> {
+        let key = Key::Namespace("shop".into());
+        let is_touched = self.context.take_keys().due.contains(&key);
+        if is_touched || self.next_pass_at.is_some_and(|time| time <= self.context.now().instant) {
+            self.next_pass_at = self.context.run_pass(&key).now_or_never().ok_or(Crashed)?.next_pass_at;
+        }
+        Ok(())
+    }
+
+    /// The ledger in its memory, which may be ahead of the stored one. Before its first pass, the stored one.
+    pub fn ledger(&self) -> Arc<Entries> {
+        let namespaces = self.context.namespaces.lock();
+        match namespaces.get("shop") {
+            Some(remembered) => remembered.try_lock().unwrap().0.ledger.clone(),
+            None => self.context.with_namespace("shop", |shop| Arc::new(shop.ledger().unwrap().clone())).unwrap(),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The promises that are checked at each write of the operator, and once a history has settled.
+
+use super::cluster::Cluster;
+use super::workload::Program;
+use crate::api::ledger::Entries;
+use crate::api::policy::{Kind, Mode};
+use crate::plan::Patch;
+
+/// What has happened to one workload, whether or not the operator could see it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record {
+    /// The owner has taken our change out, and has not asked for a retry.
+    pub was_taken_out: bool,
+    /// We have turned its links off, and have not since given them back on purpose.
+    pub was_tried: bool,
+    /// Its pods are being replaced because of our patch, and the owner has not stepped in.
+    pub is_our_rollout: bool,
+    /// Its template is the one that our last patch left.
+    pub is_our_template: bool,
+}
+
+impl Cluster {
+    fn is_visible_dependent(&self, index: usize) -> bool {
+        self.workloads[index].design.program == Program::NamesLink && self.services.has_db
+    }
+
+    fn needs_slot(&self, index: usize) -> bool {
+        let workload = &self.workloads[index];
+        // A rollout that fails at `OverLimit` can't be undone, and gives up its slot.
+        let may_be_left_failing = self.was_ever_over_limit && workload.fails_with(workload.template, self.services);
+        self.records[index].is_our_rollout && workload.has_old_pods() && !may_be_left_failing
+    }
+
+    /// For a patch of the operator, or of the webhook.
+    pub fn check_turning_off(&self, index: usize) {
+        assert!(!self.records[index].was_taken_out, "what is taken out stays out");
+        assert!(!self.is_visible_dependent(index), "no visible dependent is cut off");
+    }
+
+    /// Checks a patch that is about to land, and records it.
+    pub fn check_patch(&mut self, index: usize, patch: Patch) {
+        let (workload, record, mode) = (&self.workloads[index], self.records[index], self.mode());
+        let is_ours_to_change =
+            if patch.field_after().is_off() { workload.template.field.is_none() } else { workload.has_our_false() };
+        assert!(is_ours_to_change, "the owner wins");
+        match patch {
+            Patch::Disable => {
+                self.check_turning_off(index);
+                assert_eq!(mode, Some(Mode::Enforce), "harmless until asked");
+                assert!(!record.was_tried, "one restart");
+            }
+            Patch::Restore => assert_eq!(mode, Some(Mode::Restore), "harmless until asked"),
+            Patch::Return => assert!(mode.is_some_and(|mode| mode != Mode::Audit), "harmless until asked"),
+            _ => assert!(record.is_our_template, "an owner's release is never rolled back"),
+        }
+        if patch == Patch::UndoDisable {
+            let has_failed = workload.design.program == Program::NeedsLinkUnseen || workload.has_old_pods();
+            assert!(has_failed, "only what fails is rolled back");
+        }
+        if !patch.field_after().is_off() {
+            assert!(!self.services.is_over_limit, "no links are given back where no container could start with them");
+        }
+        let is_paced =
+            matches!(patch, Patch::Disable | Patch::Restore) && workload.replicas > 0 && !workload.design.on_delete;
+        assert!(!is_paced || !(0..self.workloads.len()).any(|other| self.needs_slot(other)), "one at a time");
+
+        let was_tried = match patch {
+            Patch::Disable => true,
+            Patch::Restore | Patch::Return => false,
+            _ => record.was_tried,
+        };
+        self.records[index] = Record { was_tried, is_our_rollout: is_paced, is_our_template: true, ..record };
+    }
+
+    pub fn check_deletion(&self, index: usize, uid: &str) {
+        let workload = &self.workloads[index];
+        let pod = workload.pods.iter().find(|pod| pod.uid == uid).unwrap();
+        assert!(
+            workload.design.kind == Kind::StatefulSet && !workload.design.on_delete,
+            "its controller replaces its pods"
+        );
+        assert!(pod.is_crashing && pod.template != workload.template, "only a stuck pod is deleted");
+    }
+
+    pub fn check_settled(&self, ledger: &Entries) {
+        let mode = self.mode();
+        assert!(ledger.values().all(|entry| entry.migration.open_terms().is_none()), "every rollout is seen through");
+        for (index, (workload, record)) in self.workloads.iter().zip(&self.records).enumerate() {
+            let name = workload.design.name;
+            assert!(!workload.we_own_field, "the owner of {name} can apply with no conflict");
+            if self.services.is_over_limit {
+                continue;
+            }
+            let is_broken_by_us = record.is_our_rollout
+                && workload.has_our_false()
+                && workload.fails_with(workload.template, self.services);
+            assert!(
+                !is_broken_by_us || mode != Some(Mode::Enforce),
+                "our rollout of {name} is rolled back if it breaks it"
+            );
+            let is_cut_off = self.is_visible_dependent(index) && workload.has_our_false();
+            assert!(
+                !is_cut_off || matches!(mode, None | Some(Mode::Audit)),
+                "the dependent {name} gets its links back"
+            );
+            let is_easy = workload.design.program == Program::Indifferent && mode == Some(Mode::Enforce);
+            assert!(!is_easy || workload.template.field.is_some() || workload.was_ever_changed(), "{name} is migrated");
+        }
+    }
+}

@@ -1,0 +1,311 @@
+//! The cluster, its owners and the operator together, moved on one step at a time.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::cluster::{Cluster, Fault, item_of};
+use super::operator::{FakeClock, Operator};
+use super::promises::Record;
+use super::workload::{Design, Program, Template, Workload};
+use crate::api::RETURNED;
+use crate::api::migration::{Change, Migration};
+use crate::api::policy::{Kind, Mode};
+use crate::cluster::clock::Clock;
+use crate::inventory;
+use crate::inventory::resource::Resource;
+use crate::plan::admission::{Admission, Decision};
+use crate::plan::evidence::Revision;
+
+pub const DESIGNS: [Design; 6] = [
+    Design { name: "collides", kind: Kind::Deployment, program: Program::Collides, on_delete: false },
+    Design { name: "healthy", kind: Kind::Deployment, program: Program::Indifferent, on_delete: false },
+    Design { name: "hidden", kind: Kind::Deployment, program: Program::NeedsLinkUnseen, on_delete: false },
+    Design { name: "visible", kind: Kind::Deployment, program: Program::NamesLink, on_delete: false },
+    Design { name: "hidden-set", kind: Kind::StatefulSet, program: Program::NeedsLinkUnseen, on_delete: false },
+    Design { name: "manual-set", kind: Kind::StatefulSet, program: Program::Indifferent, on_delete: true },
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    /// The owner of the workload with this index does something.
+    Owner(usize, Edit),
+    ToggleDb,
+    ToggleOverLimit,
+    Policy(Option<Mode>),
+    /// Six seconds pass, and the workloads' controllers act.
+    Tick,
+    /// The watch of workloads catches up. The other watches never lag.
+    Deliver,
+    Pass(Fault),
+    /// The operator restarts on the report as release 0.1.0 would have stored it.
+    Upgrade,
+    /// Everything runs with no faults until it comes to rest, which must be in a good state.
+    Settle,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Edit {
+    SetField(bool),
+    TakeOurFieldOut,
+    Scale(i32),
+    Retry,
+    Release(Webhook),
+    Recreate(Webhook),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Webhook {
+    Reached,
+    Missed,
+}
+
+pub struct World {
+    pub cluster: Rc<RefCell<Cluster>>,
+    clock: Arc<FakeClock>,
+    operator: Operator,
+}
+
+fn reduced(workload: &Workload) -> inventory::workload::Workload {
+    let inventory::Record::Workload(reduced) = item_of(&workload.object()).1.record else { unreachable!() };
+    *reduced
+}
+
+/// A Service that is not wanted is made headless, which gives no links.
+fn service(name: &str, ports: u16, gives_links: bool) -> Value {
+    let ports = Value::from_iter((1..=ports).map(|port| json!({"port": port})));
+    let spec = json!({"clusterIP": if gives_links { "10.0.0.1" } else { "None" }, "ports": ports});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "shop", "name": name}, "spec": spec})
+}
+
+impl World {
+    /// Every workload is serving with links on, under `Enforce`.
+    pub fn new() -> Self {
+        let workloads = DESIGNS.map(|design| Workload::new(design, design.name.into()));
+        let mut cluster = Cluster::default();
+        cluster.workloads = workloads.to_vec();
+        cluster.records = vec![Record::default(); DESIGNS.len()];
+        for (index, workload) in workloads.into_iter().enumerate() {
+            cluster.store_spec(index, workload);
+        }
+        let (cluster, clock) = (Rc::new(RefCell::new(cluster)), Arc::new(FakeClock::new()));
+        let mut world = Self { operator: Operator::start(cluster.clone(), clock.clone()), cluster, clock };
+        world.step(Step::Tick);
+        world.step(Step::Policy(Some(Mode::Enforce)));
+        world.restart_operator();
+        world
+    }
+
+    pub fn step(&mut self, step: Step) {
+        match step {
+            Step::Owner(index, edit) => self.edit(index, edit),
+            Step::ToggleDb => {
+                self.cluster.borrow_mut().services.has_db ^= true;
+                self.deliver_services();
+            }
+            Step::ToggleOverLimit => {
+                self.cluster.borrow_mut().services.is_over_limit ^= true;
+                self.cluster.borrow_mut().was_ever_over_limit = true;
+                self.deliver_services();
+            }
+            Step::Policy(mode) => self.set_policy(mode),
+            Step::Tick => {
+                self.clock.advance(6);
+                self.cluster.borrow_mut().run_controllers(self.clock.now().second());
+            }
+            Step::Deliver => self.deliver_workloads(),
+            Step::Pass(fault) => self.pass(fault),
+            Step::Upgrade => {
+                self.drop_newer_fields_from_ledger();
+                self.restart_operator();
+            }
+            Step::Settle => self.settle(),
+        }
+    }
+
+    fn settle(&mut self) {
+        // This is longer than the policy's deadline, and than any backoff.
+        const QUIET_ROUNDS: usize = 8;
+        let mut quiet_rounds = 0;
+        for _ in 0..200 {
+            let writes = self.cluster.borrow().writes;
+            for step in [Step::Tick, Step::Deliver, Step::Pass(Fault::None)] {
+                self.step(step);
+            }
+            quiet_rounds = if self.cluster.borrow().writes == writes { quiet_rounds + 1 } else { 0 };
+            if quiet_rounds == QUIET_ROUNDS {
+                return self.cluster.borrow().check_settled(&self.operator.ledger());
+            }
+        }
+        panic!("it never settles: {:#?}", self.operator.ledger());
+    }
+
+    fn pass(&mut self, fault: Fault) {
+        self.excuse_removals_that_look_like_ours();
+        self.cluster.borrow_mut().fault = fault;
+        let outcome = self.operator.run_pass_if_due();
+        self.cluster.borrow_mut().fault = Fault::None;
+        if outcome.is_err() {
+            self.restart_operator();
+        }
+    }
+
+    /// While we intend to take our field out, the owner's removal can't be told from ours, and counts as ours.
+    fn excuse_removals_that_look_like_ours(&self) {
+        let (ledger, cluster) = (self.operator.ledger(), &mut *self.cluster.borrow_mut());
+        for (workload, record) in cluster.workloads.iter().zip(&mut cluster.records) {
+            let migration = ledger.get(&workload.uid).map(|entry| &entry.migration);
+            if record.was_taken_out
+                && matches!(migration, Some(Migration::Intended { change: Change::Restore | Change::Return, .. }))
+            {
+                *record = Record { is_our_template: true, ..Record::default() };
+            }
+        }
+    }
+
+    fn restart_operator(&mut self) {
+        self.operator = Operator::start(self.cluster.clone(), self.clock.clone());
+        self.operator
+            .see(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "uid": "shop"}}));
+        self.deliver_services();
+        self.deliver_workloads();
+        let cluster = self.cluster.borrow();
+        for object in cluster.policy.iter().chain(&cluster.report) {
+            self.operator.see(object);
+        }
+    }
+
+    fn deliver_services(&self) {
+        let services = self.cluster.borrow().services;
+        self.operator.see(&service("db", 1, services.has_db));
+        self.operator.see(&service("large", 40, services.is_over_limit));
+    }
+
+    fn deliver_workloads(&self) {
+        for workload in &self.cluster.borrow().workloads {
+            let seen = |namespace: &inventory::Namespace| {
+                namespace.workload(workload.design.kind, workload.design.name).map(|seen| seen.resource_version)
+            };
+            if self.operator.context.with_namespace("shop", seen).flatten() != Some(workload.resource_version) {
+                self.operator.see(&workload.object());
+            }
+        }
+    }
+
+    fn set_policy(&self, mode: Option<Mode>) {
+        let mut cluster = self.cluster.borrow_mut();
+        let version = cluster.next_version();
+        cluster.policy = mode.map(|mode| {
+            let rollout = json!({"soakSeconds": 10, "progressDeadlineSeconds": 30, "maxFailures": 9, "downtime": "Allow"});
+            json!({
+                "apiVersion": "servicelinks.dev/v1alpha1",
+                "kind": "ServiceLinkPolicy",
+                "metadata": {"namespace": "shop", "name": "p", "uid": "p", "generation": version, "resourceVersion": version.to_string()},
+                "spec": {"mode": mode, "kinds": ["Deployment", "StatefulSet"], "rollout": rollout},
+            })
+        });
+        match &cluster.policy {
+            Some(policy) => self.operator.see(policy),
+            None => self.operator.context.cache.remove(Resource::Policy, "shop", "p", version),
+        }
+    }
+
+    fn drop_newer_fields_from_ledger(&self) {
+        let Some(report) = &mut self.cluster.borrow_mut().report else { return };
+        for entry in report["ledger"]["entries"].as_object_mut().unwrap().values_mut() {
+            entry.as_object_mut().unwrap().remove("previous");
+        }
+    }
+
+    fn edit(&self, index: usize, edit: Edit) {
+        let mut cluster = self.cluster.borrow_mut();
+        let old = cluster.workloads[index].clone();
+        let (mut new, mut record) = (old.clone(), cluster.records[index]);
+        let taken_over = Record { is_our_rollout: false, is_our_template: false, ..record };
+        match edit {
+            Edit::TakeOurFieldOut if !old.has_our_false() => return,
+            Edit::TakeOurFieldOut => {
+                new = with_owners_field(new, None);
+                record = Record { was_taken_out: true, ..taken_over };
+            }
+            Edit::SetField(value) => {
+                new = with_owners_field(new, Some(value));
+                record = taken_over;
+            }
+            Edit::Scale(replicas) => {
+                new.replicas = replicas;
+                record.is_our_rollout &= replicas > 0;
+            }
+            Edit::Retry => {
+                let ledger = self.operator.ledger();
+                let Some(entry) = ledger.get(&old.uid).filter(|entry| matches!(entry.migration, Migration::Held(_)))
+                else {
+                    return;
+                };
+                new.retry_annotation = Some(entry.retry_value());
+                record = Record { was_taken_out: false, was_tried: false, ..record };
+            }
+            Edit::Release(_) => {
+                new.template.image = cluster.next_version();
+                record = taken_over;
+            }
+            Edit::Recreate(_) => {
+                new = Workload::new(old.design, format!("{}-{}", old.design.name, cluster.next_version()));
+                record = Record::default();
+            }
+        }
+        cluster.records[index] = record;
+        let decision = match edit {
+            Edit::Release(Webhook::Reached) => self.review(&new, Some(&old)),
+            Edit::Recreate(Webhook::Reached) => self.review(&new, None),
+            _ => Decision::Abstain,
+        };
+        match decision {
+            Decision::Abstain => {}
+            Decision::TurnOff => {
+                assert_eq!(new.template.field, None, "the owner wins");
+                assert!(matches!(cluster.mode(), Some(Mode::Enforce | Mode::NextRollout)), "harmless until asked");
+                cluster.check_turning_off(index);
+                new.template.field = Some(false);
+                new.changed_annotation = Some("2026-01-01T00:00:00Z");
+            }
+            Decision::GiveBack => {
+                new = Workload { changed_annotation: Some(RETURNED), ..with_owners_field(new, None) };
+                cluster.records[index].was_tried = false;
+            }
+            Decision::TakeOut | Decision::NeedsRevisions => panic!("{decision:?} for a release that is new"),
+        }
+        cluster.store_spec(index, new);
+    }
+
+    fn review(&self, new: &Workload, old: Option<&Workload>) -> Decision {
+        let context = &self.operator.context;
+        let inventory = context.cache.inventory.read();
+        let Some(admission) = Admission::new(&inventory, "shop", &context.options.settings) else {
+            return Decision::Abstain;
+        };
+        let Some(old) = old else { return admission.create(&reduced(new)) };
+        let revision = |(number, (template, has_our_annotation)): (i64, &(Template, bool))| Revision {
+            uid: number.to_string().into(),
+            number,
+            hashes: Default::default(),
+            template_hash: reduced(&Workload { template: *template, ..old.clone() }).template_hash,
+            is_off: template.is_off(),
+            has_our_annotation: *has_our_annotation,
+        };
+        let revisions: Vec<_> = (1..).zip(&old.revisions).map(revision).collect();
+        admission.update(&reduced(new), &reduced(old), Some(&revisions))
+    }
+}
+
+/// The owner writes the whole object, so our annotation and our ownership go too.
+fn with_owners_field(workload: Workload, field: Option<bool>) -> Workload {
+    Workload {
+        template: Template { field, ..workload.template },
+        changed_annotation: None,
+        we_own_field: false,
+        ..workload
+    }
+}
