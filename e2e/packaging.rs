@@ -1,5 +1,6 @@
 //! What is generated is fresh, and what is shipped installs.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
@@ -19,6 +20,11 @@ fn template(values: &str) -> Ran {
         tool("helm").args(["template", "servicelinks", "config/chart", "--namespace", "servicelinks", "--set", values]),
         "",
     )
+}
+
+/// The long flags in `text`, as whole words, so that `--namespace` does not count as `--name`.
+fn flags_in(text: &str) -> BTreeSet<&str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| word.starts_with("--")).collect()
 }
 
 #[test]
@@ -84,10 +90,12 @@ fn the_manual_names_every_state_reason_rule_flag_and_alert() {
         .unwrap()
         .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap())
         .collect();
+    let documented = flags_in(&manual);
     for command in ["run", "scan", "env"] {
         let help = servicelinks(&format!("{command} -h"), "").ok();
-        let flags = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help");
-        flags.for_each(|flag| assert!(manual.contains(flag.trim_end_matches(',')), "{command} {flag}"));
+        let missing: Vec<_> =
+            flags_in(&help).difference(&documented).copied().filter(|flag| *flag != "--help").collect();
+        assert!(missing.is_empty(), "docs/ does not name these flags of `{command}`: {missing:?}");
     }
     for alert in parse_yaml(&read("config/chart/files/alerts.yaml"))[0]["groups"][0]["rules"].items() {
         assert!(read("docs/runbooks.md").contains(&format!("## {}\n", alert["alert"].text())), "{alert}");
