@@ -4,6 +4,8 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 HOST = $(shell rustc --print host-tuple)
 # The cluster tests mostly wait, so more of them run at once than there are cores.
 E2E := cargo test --locked --test e2e -- --test-threads 5
+# The tests that read the corpus are ignored unless there is one. The other ignored tests have targets of their own.
+CONTROL_PLANE_TESTS := $(E2E) $(if $(SERVICELINKS_CORPUS),--include-ignored --skip node:: --skip packaging::cargo_install)
 
 .PHONY: demo test test-control-plane test-node test-install test-oldest lint lint-release generate install static image bench
 
@@ -16,7 +18,10 @@ test: test-control-plane test-node test-install
 
 test-control-plane:
 	cargo test --locked --bins
-	e2e/cluster/run $(E2E)
+ifdef SERVICELINKS_CORPUS
+	cargo test --locked --bins -- --ignored corpus
+endif
+	e2e/cluster/run $(CONTROL_PLANE_TESTS)
 
 test-node:
 	e2e/cluster/node-tier $(E2E)
@@ -26,7 +31,7 @@ test-install:
 	e2e/cluster/run $(E2E) --ignored packaging::
 
 test-oldest:
-	K8S_VERSION=$(OLDEST_KUBERNETES) e2e/cluster/run $(E2E)
+	K8S_VERSION=$(OLDEST_KUBERNETES) e2e/cluster/run $(CONTROL_PLANE_TESTS)
 
 lint:
 	cargo fmt --check

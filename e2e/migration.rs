@@ -200,8 +200,9 @@ fn what_a_canary_controller_points_at_is_owned() {
 }
 
 #[test]
-fn online_boutique_migrates_whole() {
-    let Some(folder) = corpus("online-boutique") else { return };
+#[ignore = "needs SERVICELINKS_CORPUS"]
+fn corpus_online_boutique_migrates_whole() {
+    let folder = corpus("online-boutique");
     let scene = Scene::new("boutique");
     scene.kubectl(&format!("apply -f {folder}"));
     scene.create([policy("Enforce").with(rollout(json!({"maxConcurrent": 3})))]);
@@ -213,8 +214,9 @@ fn online_boutique_migrates_whole() {
 }
 
 #[test]
-fn the_dependents_of_intro_to_k8s_are_left_alone() {
-    let Some(folder) = corpus("intro-to-k8s") else { return };
+#[ignore = "needs SERVICELINKS_CORPUS"]
+fn corpus_dependents_of_intro_to_k8s_are_left_alone() {
+    let folder = corpus("intro-to-k8s");
     let scene = Scene::new("intro");
     scene.kubectl(&format!("apply -f {folder}"));
     scene.create([policy("Enforce")]);

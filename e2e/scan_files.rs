@@ -27,6 +27,7 @@ pub fn patched(name: &str, source: &str, patches: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs SERVICELINKS_CORPUS"]
 fn the_corpus_has_its_known_figures_and_no_false_dependent() {
     let known = [
         ("online-boutique", 96, 0),
@@ -38,7 +39,7 @@ fn the_corpus_has_its_known_figures_and_no_false_dependent() {
         ("contour", 21, 2),
     ];
     for (name, variables, dependents) in known {
-        let Some(folder) = corpus(name) else { return };
+        let folder = corpus(name);
         let scan = servicelinks(&format!("scan -o json -f {folder}"), "");
         let namespaces = scan.json()["namespaces"].take();
         let workloads = namespaces.items().iter().flat_map(|namespace| namespace["workloads"].items());

@@ -29,11 +29,10 @@ pub fn binary() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("servicelinks")
 }
 
-/// Other people's manifests, where `SERVICELINKS_CORPUS` names a folder of them.
-pub fn corpus(folder: &str) -> Option<String> {
-    let root =
-        std::env::var("SERVICELINKS_CORPUS").inspect_err(|_| eprintln!("skipped: SERVICELINKS_CORPUS is not set"));
-    Some(format!("{}/manifests/{folder}", root.ok()?))
+/// The path of one public application's manifests, in the folder that `SERVICELINKS_CORPUS` names.
+pub fn corpus(application: &str) -> String {
+    let root = std::env::var("SERVICELINKS_CORPUS").expect("this test needs SERVICELINKS_CORPUS; see CONTRIBUTING.md");
+    format!("{root}/manifests/{application}")
 }
 
 /// Polls until what `look` sees is what `is_done` wants, and returns that.
