@@ -5,85 +5,90 @@ mod harness;
 
 use std::collections::BTreeMap;
 
-use harness::objects::{Manifest, deployment, policy, reads, rollout, service, stateful_set};
-use harness::scene::Scene;
+use harness::objects::{Manifest, deployment, env_value, policy, rollout_spec, service, stateful_set};
+use harness::test_env::TestEnv;
 use serde_json::json;
 
 fn heading(text: &str) {
     println!("\n== {text}");
 }
 
-fn show(scene: &Scene, arguments: &str) {
-    print!("\n$ kubectl -n shop {arguments}\n{}", scene.kubectl(arguments));
+fn show_kubectl(env: &TestEnv, arguments: &str) {
+    print!("\n$ kubectl -n shop {arguments}\n{}", env.kubectl(arguments));
 }
 
-fn variables(scene: &Scene) -> usize {
-    scene.cli("env deploy/frontend -o json").json().items().len()
+/// How many variables a container of the frontend gets.
+fn variables(env: &TestEnv) -> usize {
+    env.servicelinks("env deploy/frontend -o json").json().items().len()
 }
 
 fn main() {
     println!("This is a real etcd, kube-apiserver and kube-controller-manager, on loopback.");
     println!("There is no kubelet: a stand-in marks pods ready, and no container runs.");
-    let scene = Scene::new("shop");
+    let env = TestEnv::new("shop");
 
     heading("A shop of six workloads, in a namespace with 204 Services");
     let previews = (0..200).map(|number| format!("preview-{number}"));
-    scene.cluster.create_all(
+    env.cluster.create_all(
         previews
             .chain(["frontend", "cart", "redis", "payments"].map(String::from))
             .map(|name| ("shop".into(), service(&name))),
     );
-    scene.create([
-        deployment("frontend").container(json!({"image": "shop/storefront:1"})),
-        deployment("cart").container(
+    env.create([
+        deployment("frontend").with_container(json!({"image": "shop/storefront:1"})),
+        deployment("cart").with_container(
             json!({"image": "shop/basket:1", "command": ["sh", "-c", "basket --redis-port ${REDIS_PORT:-6379}"]}),
         ),
-        deployment("checkout").container(reads("http://$(PAYMENTS_SERVICE_HOST)")),
+        deployment("checkout").with_container(env_value("http://$(PAYMENTS_SERVICE_HOST)")),
         deployment("payments"),
-        deployment("reports").pod(json!({"enableServiceLinks": true})),
+        deployment("reports").with_links(true),
         stateful_set("orders"),
     ]);
-    let before = variables(&scene);
+    let before = variables(&env);
 
     heading("The operator warns before anyone has written a policy");
-    let operator = scene.start("");
-    scene.events("EnvironmentWarning", 1);
-    show(
-        &scene,
+    let operator = env.start_operator("");
+    env.wait_for_events("EnvironmentWarning", 1);
+    show_kubectl(
+        &env,
         "get events --field-selector reason=EnvironmentWarning -o custom-columns=REASON:.reason,MESSAGE:.message",
     );
 
     heading("An Audit policy shows what Enforce would do");
-    scene.create([policy("Audit").with(rollout(json!({"soakSeconds": 2})))]);
-    scene.expect(&[("frontend", "Pending/Audit")]);
-    show(&scene, "get servicelinkreports");
-    print!("\n$ servicelinks scan -n shop\n{}", scene.cli("scan").out);
+    env.create([policy("Audit").with(rollout_spec(json!({"soakSeconds": 2})))]);
+    env.wait_for_state("frontend", "Pending/Audit");
+    show_kubectl(&env, "get servicelinkreports");
+    print!("\n$ servicelinks scan -n shop\n{}", env.servicelinks("scan").stdout);
 
     heading("Enforce: one workload at a time, each soaked for two seconds");
-    scene.set(json!({"mode": "Enforce"}));
+    env.patch_policy(json!({"mode": "Enforce"}));
     let mut shown = BTreeMap::new();
-    harness::wait("the migration", || {
-        let report = scene.report();
-        let rows = report["status"]["workloads"].items();
-        for row in rows.iter().rev().filter(|row| row["reason"] != "Audit") {
+    let print_changes = || {
+        let rows = env.report()["status"]["workloads"].take();
+        for row in rows.items().iter().rev().filter(|row| row["reason"] != "Audit") {
+            let name = row["name"].text();
             let state = format!("{} {}", row["state"].text(), row["reason"].text());
-            if shown.insert(row["name"].to_string(), state.clone()).as_ref() != Some(&state) {
-                println!("{}  {:10}{}", jiff::Timestamp::now().strftime("%T"), row["name"].text(), state.trim_end());
+            if shown.get(name) != Some(&state) {
+                println!("{}  {name:10}{}", jiff::Timestamp::now().strftime("%T"), state.trim_end());
+                shown.insert(name.to_string(), state);
             }
         }
-        rows.iter().all(|row| row["state"] == "Applied" || row["state"] == "Skipped")
+        rows
+    };
+    harness::wait_until("the migration", print_changes, |rows| {
+        rows.items().iter().all(|row| row["state"] == "Applied" || row["state"] == "Skipped")
     });
-    let outcome = scene.complete();
-    show(&scene, "get servicelinkpolicies");
+    let outcome = env.wait_for_complete();
+    show_kubectl(&env, "get servicelinkpolicies");
 
     heading("Before and after");
-    println!("Variables in a frontend container: {before} before, {} after.\n{outcome}", variables(&scene));
-    println!("checkout was left alone: {}", scene.expect(&[("checkout", "Skipped/Dependent")]));
+    println!("Variables in a frontend container: {before} before, {} after.\n{outcome}", variables(&env));
+    println!("checkout was left alone: {}", env.wait_for_state("checkout", "Skipped/Dependent"));
 
     if std::env::args().any(|argument| argument == "--keep") {
         println!(
-            "\nThe cluster stays up until Ctrl-C. The operator has no webhook, and looks after only namespaces with\nthe label scene=shop. In another terminal:\n  export KUBECONFIG={}",
-            scene.cluster.kubeconfig()
+            "\nThe cluster stays up until Ctrl-C. The operator has no webhook, and looks after only namespaces with\nthe label test-env=shop. In another terminal:\n  export KUBECONFIG={}",
+            env.cluster.kubeconfig()
         );
         println!(
             "  {} get slr -A\n  curl {}/metrics",

@@ -1,66 +1,85 @@
-//! Levels, their Events and metrics, and the quiet of a settled cluster.
-
-use serde_json::json;
+//! A namespace's level, and how it shows in Events, the report and metrics.
 
 use crate::harness::objects::*;
+use crate::harness::operator::Operator;
 use crate::harness::proxy::Call;
-use crate::harness::scene::Scene;
-use crate::harness::wait;
+use crate::harness::test_env::{POLICY, TestEnv};
+use crate::harness::{assert_contains, wait_eq, wait_until};
 
-#[test]
-fn each_change_of_level_is_one_event_and_a_settled_cluster_gets_no_writes() {
-    let scene = Scene::new("levels");
-    // 3 + 5 variables for each port.
-    let ports = |count: i32| json!({"spec": {"ports": (1..=count).map(|port| json!({"name": format!("p{port}"), "port": port})).collect::<Vec<_>>()}});
-    scene.create([deployment("web"), service("wide").with(ports(200))]);
-    let operator = scene.start("--exec-limit 256Ki");
-    assert!(scene.events("EnvironmentWarning", 1)[0].contains("adds 1,003 link variables"));
-    assert!(scene.kubectl("get events").contains("namespace/levels"));
-    assert!(scene.kubectl("get slr --no-headers").contains("Warning"));
-    operator.wait_metric("namespace_level{namespace=\"levels\"}", 1.0);
+const FLAGS: &str = "--exec-limit 256Ki";
 
-    // Just under the threshold, which only a remembered level keeps at Warning.
-    scene.patch("Service/wide", ports(190));
-    wait("the report", || scene.report()["status"]["variables"] == 953);
-    scene.create([policy("Audit")]);
-    scene.condition("WithinThresholds", "False", "Warning");
-    scene.rolled_out("Deployment/web");
-    scene.prod(&operator);
-    let writes = scene.proxy.calls(Call::is_write).len();
-    operator.stop();
-    let operator = scene.start("--exec-limit 256Ki");
-    scene.prod(&operator);
-    assert_eq!(scene.proxy.calls(Call::is_write).len(), writes);
+/// Starts an operator on a namespace that is three variables past the threshold of `Warning`.
+fn start_at_warning(name: &str) -> (TestEnv, Operator) {
+    let env = TestEnv::new(name);
+    env.create([deployment("web"), service_with_ports("wide", 200)]);
+    let operator = env.start_operator(FLAGS);
+    env.wait_for_events("EnvironmentWarning", 1);
+    (env, operator)
+}
 
-    scene.patch("Service/wide", ports(500));
-    scene.events("EnvironmentCritical", 1);
-    scene.patch("Service/wide", ports(1500));
-    scene.events("EnvironmentOverLimit", 1);
-    scene.delete("Service/wide");
-    scene.events("EnvironmentRecovered", 1);
-    scene.events("EnvironmentWarning", 1);
-    scene.condition("WithinThresholds", "True", "WithinThresholds");
+fn set_ports(env: &TestEnv, count: i32) {
+    env.patch("Service/wide", service_with_ports("wide", count));
+}
 
-    scene.delete("ServiceLinkPolicy/links");
-    wait("the report to go", || scene.report().is_null());
-    scene.delete("Namespace/levels");
-    wait("its series to go", || !operator.metrics().contains("\"levels\""));
+/// Goes just under the threshold, where only the remembered level keeps the namespace at `Warning`.
+fn dip_under_the_threshold(env: &TestEnv) {
+    set_ports(env, 190);
+    wait_eq("the report's variables", || env.report()["status"]["variables"].take(), 953);
+    env.create([policy("Audit")]);
+    env.wait_for_condition("WithinThresholds", "False", "Warning");
 }
 
 #[test]
-fn a_new_warning_is_one_event_unless_its_rule_is_off() {
-    let scene = Scene::new("findings");
-    let old = deployment("old")
-        .pod(json!({"nodeSelector": {"beta.kubernetes.io/os": "linux"}, "nodeName": "one"}))
-        .with(json!({"spec": {"replicas": 0}}));
-    scene.create([old, policy("Audit").with(json!({"spec": {"disabledRules": ["fixed-node"]}}))]);
-    let operator = scene.start("");
-    assert!(scene.events("Finding", 1)[0].contains("Use kubernetes.io/os"));
-    operator.wait_metric("findings{namespace=\"findings\"", 1.0);
+fn a_level_shows_in_an_event_the_report_and_a_metric_with_no_policy() {
+    let (env, operator) = start_at_warning("level-shown");
+    assert_contains(&env.wait_for_events("EnvironmentWarning", 1)[0], "adds 1,003 link variables");
+    assert_contains(&env.kubectl("get events"), "namespace/level-shown");
+    assert_contains(&env.kubectl("get slr --no-headers"), "Warning");
+    operator.wait_for_metric("namespace_level{namespace=\"level-shown\"}", 1.0);
+}
+
+#[test]
+fn a_settled_namespace_keeps_its_level_and_gets_no_write_after_a_restart() {
+    let (env, operator) = start_at_warning("level-settled");
+    dip_under_the_threshold(&env);
+    env.wait_for_rollout("Deployment/web");
+    env.force_passes(&operator);
+    let writes_before = env.proxy.calls(Call::is_write).len();
     operator.stop();
-    let operator = scene.start("");
-    scene.create([service("a"), service("a-service")]);
-    operator.wait_metric("findings{namespace=\"findings\",rule=\"ambiguous-variable\"", 1.0);
-    scene.events("Finding", 2);
-    assert_eq!(scene.proxy.calls(|call| call.is_write() && call.url.contains("/events")).len(), 2);
+    let operator = env.start_operator(FLAGS);
+    env.force_passes(&operator);
+    let new_writes = env.proxy.calls(Call::is_write).split_off(writes_before);
+    assert!(new_writes.is_empty(), "{new_writes:#?}");
+}
+
+#[test]
+fn each_change_of_level_is_one_event() {
+    let (env, _operator) = start_at_warning("level-events");
+    dip_under_the_threshold(&env);
+    set_ports(&env, 500);
+    env.wait_for_events("EnvironmentCritical", 1);
+    set_ports(&env, 1500);
+    env.wait_for_events("EnvironmentOverLimit", 1);
+    env.delete("Service/wide");
+    env.wait_for_events("EnvironmentRecovered", 1);
+    env.wait_for_events("EnvironmentWarning", 1);
+    env.wait_for_condition("WithinThresholds", "True", "WithinThresholds");
+}
+
+#[test]
+fn the_report_goes_once_the_level_is_ok_and_there_is_no_policy() {
+    let (env, _operator) = start_at_warning("level-report");
+    env.create([policy("Audit")]);
+    env.delete("Service/wide");
+    env.wait_for_condition("WithinThresholds", "True", "WithinThresholds");
+    env.delete(POLICY);
+    wait_until("the report to go", || env.report(), |report| report.is_null());
+}
+
+#[test]
+fn a_deleted_namespace_leaves_no_series() {
+    let (env, operator) = start_at_warning("level-deleted");
+    operator.wait_for_metric("namespace_level{namespace=\"level-deleted\"}", 1.0);
+    env.delete("Namespace/level-deleted");
+    wait_until("its series to go", || operator.series_with("\"level-deleted\""), Vec::is_empty);
 }

@@ -1,20 +1,32 @@
-//! The product as its users meet it, against real programs: one file for each behaviour.
-//! Tests under `node` need root, and are run by `cluster/node-tier`.
+//! Tests of the product as its users meet it, against real programs. Each file covers one behaviour.
+//! The tests under `node` need root, and are run by `cluster/node-tier`.
 
 #[allow(dead_code, reason = "the demo and the benchmark use the rest")]
 mod harness;
 
 mod admission;
-mod bad_input;
+mod admission_warnings;
+mod bad_policies;
+mod bad_setup;
 mod batches;
+mod corpus;
 mod crashes;
+mod env_command;
 mod faults;
+mod findings;
+mod leaders;
 mod levels;
+mod manual;
 mod migration;
 mod node;
 mod owners;
+mod pacing;
 mod packaging;
+mod policies;
+mod releases;
+mod restore;
 mod rollbacks;
 mod scan_cluster;
 mod scan_files;
+mod scan_patches;
 mod webhook_server;

@@ -1,160 +1,195 @@
-//! The owner wins, whatever tool they use and whatever we have missed.
+//! The owner of a workload always wins, whatever tool they use and whatever the operator has missed.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::objects::*;
+use crate::harness::operator::Operator;
 use crate::harness::proxy::{Call, Fault};
-use crate::harness::scene::Scene;
-use crate::harness::wait;
+use crate::harness::test_env::{REPORT, TestEnv};
+use crate::harness::{assert_contains, wait_eq};
 
-/// A chart of one object, installed or upgraded.
-pub fn helm_release(scene: &Scene, object: &Value) {
-    let chart = scene.cluster.dir.join(format!("{}-chart", scene.name));
-    std::fs::create_dir_all(chart.join("templates")).unwrap();
-    std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: app, version: 1.0.0}").unwrap();
-    std::fs::write(chart.join("templates/object.yaml"), serde_saphyr::to_string(object).unwrap()).unwrap();
-    scene.cluster.helm(&format!("upgrade --install app {} -n {}", chart.display(), scene.name)).ok();
+/// Each of these workloads is named for the way in which `migrate_then_remove_the_change` undoes it.
+const REMOVED: [(&str, &str); 4] = [
+    ("undone", "RemovedByOwner"),
+    ("undone-set", "RemovedByOwner"),
+    ("replaced", "RemovedByOwner"),
+    ("reconciled", "RemovedByOwner"),
+];
+
+/// Migrates the workloads that exist, and returns the operator.
+fn migrate(env: &TestEnv) -> Operator {
+    env.create([policy("Enforce").with(rollout_spec(json!({"maxConcurrent": 5})))]);
+    let operator = env.start_operator("");
+    env.wait_for_complete();
+    operator
+}
+
+/// Writes the whole template again, as a controller that reconciles a Deployment does.
+fn reconcile_template(env: &TestEnv) {
+    let template = deployment("reconciled")["spec"]["template"].take();
+    env.patch("Deployment/reconciled", json!([{"op": "replace", "path": "/spec/template", "value": template}]));
+}
+
+fn migrate_then_remove_the_change(env: &TestEnv) -> Operator {
+    env.create([deployment("undone"), stateful_set("undone-set"), deployment("replaced"), deployment("reconciled")]);
+    let operator = migrate(env);
+    env.kubectl("rollout undo deployment/undone statefulset/undone-set");
+    env.kubectl_with_input("replace -f -", &deployment("replaced")).ok();
+    reconcile_template(env);
+    env.wait_for_states(&REMOVED);
+    operator
+}
+
+#[track_caller]
+fn assert_restart_count(env: &TestEnv, count: usize) {
+    let restarts = env.proxy.restarts();
+    assert_eq!(restarts.len(), count, "{restarts:?}");
 }
 
 #[test]
-fn what_is_taken_out_stays_out_across_restarts_and_a_deleted_report() {
-    let scene = Scene::new("undo");
-    scene.create([
-        deployment("undone"),
-        stateful_set("undone-set"),
-        deployment("replaced"),
-        deployment("reconciled"),
-        deployment("unseen"),
-    ]);
-    scene.create([policy("Enforce").with(rollout(json!({"maxConcurrent": 5})))]);
-    let operator = scene.start("");
-    scene.complete();
-    scene.kubectl("rollout undo deployment/undone statefulset/undone-set");
-    scene.feed("replace -f -", &deployment("replaced")).ok();
-    let reconcile =
-        json!([{"op": "replace", "path": "/spec/template", "value": deployment("reconciled")["spec"]["template"]}]);
-    scene.patch("Deployment/reconciled", reconcile.clone());
-    let held = ["undone", "undone-set", "replaced", "reconciled"].map(|name| (name, "RemovedByOwner"));
-    scene.expect(&held);
-    scene.events("RemovedByOwner", 4);
-
-    // Deleted under a running operator, the ledger is written again whole.
-    let ledger = scene.report()["ledger"].clone();
-    scene.delete("ServiceLinkReport/servicelinks");
-    wait("the ledger", || scene.report()["ledger"] == ledger);
-    drop(operator);
-    let operator = scene.start("");
-    scene.patch("Deployment/reconciled", reconcile);
-    scene.prod(&operator);
-    drop(operator);
-
-    // With no operator and no report, the revisions still tell.
-    scene.kubectl("rollout undo deployment/unseen");
-    scene.delete("ServiceLinkReport/servicelinks");
-    let _operator = scene.start("");
-    scene.expect(&[&held[..], &[("unseen", "RemovedByOwner")]].concat());
-    assert_eq!(scene.proxy.restarts().len(), 5);
+fn a_change_that_the_owner_takes_out_stays_out_across_a_crash() {
+    let env = TestEnv::new("undo");
+    let operator = migrate_then_remove_the_change(&env);
+    env.wait_for_events("RemovedByOwner", REMOVED.len());
+    operator.kill();
+    let operator = env.start_operator("");
+    reconcile_template(&env);
+    env.force_passes(&operator);
+    env.wait_for_states(&REMOVED);
+    assert_restart_count(&env, REMOVED.len());
 }
 
 #[test]
-fn apply_and_helm_keep_our_change_and_restart_nothing() {
-    let scene = Scene::new("apply");
+fn a_report_that_is_deleted_under_a_running_operator_is_written_again_with_its_whole_ledger() {
+    let env = TestEnv::new("report-deleted");
+    let _operator = migrate_then_remove_the_change(&env);
+    let ledger = env.report()["ledger"].take();
+    env.delete(REPORT);
+    wait_eq("the ledger", || env.report()["ledger"].take(), ledger);
+    assert_restart_count(&env, REMOVED.len());
+}
+
+#[test]
+fn with_no_operator_and_no_report_the_revisions_still_show_what_the_owner_took_out() {
+    let env = TestEnv::new("report-lost");
+    env.create([deployment("unseen")]);
+    migrate_then_remove_the_change(&env).kill();
+    env.kubectl("rollout undo deployment/unseen");
+    env.delete(REPORT);
+    let _operator = env.start_operator("");
+    env.wait_for_states(&[&REMOVED[..], &[("unseen", "RemovedByOwner")]].concat());
+    assert_restart_count(&env, REMOVED.len() + 1);
+}
+
+#[test]
+fn apply_and_helm_keep_the_change_and_restart_nothing() {
+    let env = TestEnv::new("apply");
     let deploy = |label: &str| {
         let labelled = |name| deployment(name).with(json!({"metadata": {"labels": {"release": label}}}));
-        scene.feed("apply -f -", &labelled("client")).ok();
-        scene.feed("apply --server-side -f -", &labelled("server")).ok();
-        helm_release(&scene, &labelled("helm"));
+        env.apply(&labelled("client"));
+        env.apply_server_side(&labelled("server"));
+        env.helm_release(&labelled("helm"));
     };
     deploy("one");
-    scene.create([policy("Enforce")]);
-    let _operator = scene.start("");
-    scene.complete();
+    let _operator = migrate(&env);
     deploy("two");
     for object in ["Deployment/client", "Deployment/server", "Deployment/helm"] {
-        scene.rolled_out(object);
-        assert_eq!((scene.get(object).links(), scene.revisions(object)), (Some(false), 2), "{object}");
+        env.wait_for_rollout(object);
+        assert_eq!((env.get(object).links(), env.revision_count(object)), (Some(false), 2), "{object}");
     }
-    helm_release(&scene, &deployment("helm").pod(json!({"enableServiceLinks": true})));
-    assert!(scene.expect(&[("helm", "Skipped/Explicit")]).contains("Helm release app"));
+}
+
+#[test]
+fn helm_can_turn_links_back_on() {
+    let env = TestEnv::new("back-by-helm");
+    env.helm_release(&deployment("web"));
+    let _operator = migrate(&env);
+    env.helm_release(&deployment("web").with_links(true));
+    assert_contains(&env.wait_for_state("web", "Skipped/Explicit"), "Helm release app");
+}
+
+#[test]
+fn server_side_apply_can_turn_links_back_on_with_no_conflict() {
+    let env = TestEnv::new("back-by-apply");
+    env.create([deployment("web")]);
+    let _operator = migrate(&env);
+    env.apply_server_side(&deployment("web").with_links(true));
+    env.wait_for_state("web", "Skipped/Explicit");
+}
+
+#[test]
+fn the_command_in_the_report_turns_links_back_on() {
+    let env = TestEnv::new("back-by-command");
+    env.create([workload("CronJob", "nightly")]);
+    let _operator = migrate(&env);
+    let message = env.wait_for_state("nightly", "Applied/Unverified");
+    let (_, arguments) = message.split_once("kubectl ").unwrap();
+    env.kubectl(&arguments.replace('\'', ""));
+    env.wait_for_state("nightly", "Skipped/Explicit");
 }
 
 #[test]
 fn a_stale_view_overwrites_nothing_and_breaks_no_limit() {
-    let scene = Scene::new("stale");
-    scene.create(["a", "b", "c"].map(deployment));
-    ["Deployment/a", "Deployment/b", "Deployment/c"].iter().for_each(|object| scene.rolled_out(object));
-    let operator = scene.start("");
-    scene.proxy.delay_watches(Some("/deployments"));
-    scene.patch("Deployment/a", deployment("a").pod(json!({"enableServiceLinks": true})));
-    scene.create([policy("Enforce")]);
-    scene.expect(&[("a", "Skipped/Explicit"), ("b", "RollingOut"), ("c", "Pending/Queued")]);
-    scene.prod(&operator);
-    assert_eq!(scene.proxy.restarts(), ["b"]);
-    assert_eq!(scene.proxy.calls(|call| call.is_restart() && call.code == 409).len(), 1);
-    scene.proxy.heal();
-    scene.complete();
-    assert_eq!((scene.get("Deployment/a").links(), scene.proxy.restarts()), (Some(true), vec!["b".into(), "c".into()]));
+    let env = TestEnv::new("stale");
+    env.deploy(["a", "b", "c"].map(deployment));
+    let operator = env.start_operator("");
+    env.proxy.delay_watches("/deployments");
+    env.patch("Deployment/a", deployment("a").with_links(true));
+    env.create([policy("Enforce")]);
+    env.wait_for_states(&[("a", "Skipped/Explicit"), ("b", "RollingOut"), ("c", "Pending/Queued")]);
+    env.force_passes(&operator);
+    assert_eq!(env.proxy.restarts(), ["b"]);
+    let conflicts = env.proxy.calls(|call| call.is_restart() && call.status == Some(409));
+    assert_eq!(conflicts.len(), 1, "{conflicts:#?}");
+
+    env.proxy.clear_faults();
+    env.wait_for_complete();
+    assert_eq!(env.get("Deployment/a").links(), Some(true));
+    assert_eq!(env.proxy.restarts(), ["b", "c"]);
+}
+
+/// Patches the Deployment `web`, which then soaks for an hour in the namespace's only slot.
+fn start_soak(env: &TestEnv) -> Operator {
+    env.create([deployment("web"), policy("Enforce").with(rollout_spec(json!({"soakSeconds": 3600})))]);
+    let operator = env.start_operator("");
+    wait_eq("the restarts", || env.proxy.restarts(), ["web"]);
+    operator
 }
 
 #[test]
-fn the_owner_may_step_in_during_our_soak() {
-    let scene = Scene::new("soak");
-    scene.create(["released", "remade"].map(deployment));
-    scene.create([policy("Enforce").with(rollout(json!({"soakSeconds": 3600, "maxConcurrent": 2})))]);
-    let _operator = scene.start("");
-    wait("both patches", || scene.proxy.restarts().len() == 2);
-
-    // A release that fails is theirs: we say so, and undo nothing.
-    scene.patch("Deployment/released", deployment("released").behaves("needs-links"));
-    assert!(scene.events("FailedWithLinksOff", 1)[0].contains("kubectl patch -n soak deployment/released"));
-    scene.expect(&[("released", "Applied/Unverified")]);
-
-    // The same name under a new uid inherits no slot, and no hold.
-    scene.delete("Deployment/remade");
-    scene.create([deployment("remade")]);
-    scene.set(json!({"rollout": {"maxConcurrent": 1}}));
-    wait("the new one's patch", || scene.proxy.restarts().len() == 3);
-    assert_eq!(scene.proxy.restarts()[2], "remade");
-    assert_eq!(scene.report()["ledger"]["entries"].as_object().unwrap().len(), 2);
+fn an_owners_release_that_fails_during_the_soak_is_reported_and_not_undone() {
+    let env = TestEnv::new("soak");
+    let operator = start_soak(&env);
+    env.patch("Deployment/web", deployment("web").with_behaviour(Behaviour::CrashesWithoutLinks));
+    assert_contains(&env.wait_for_events("FailedWithLinksOff", 1)[0], "kubectl patch -n soak deployment/web");
+    env.wait_for_state("web", "Applied/Unverified");
+    env.force_passes(&operator);
+    assert_eq!(env.proxy.restarts(), ["web"]);
 }
 
 #[test]
-fn an_open_rollout_is_seen_through_when_its_policy_goes_or_changes() {
-    for (name, is_deleted) in [("policy-deleted", true), ("policy-edited", false)] {
-        let scene = Scene::new(name);
-        scene.create([
-            deployment("a").behaves("needs-links"),
-            deployment("b"),
-            policy("Enforce").with(rollout(json!({"maxFailures": 5}))),
-        ]);
-        ["Deployment/a", "Deployment/b"].iter().for_each(|object| scene.rolled_out(object));
-        scene.proxy.set(|call| if call.url.contains("/pods") { Fault::Fail(503) } else { Fault::None });
-        let operator = scene.start("");
-        wait("the patch", || scene.proxy.restarts() == ["a"]);
-        if is_deleted {
-            scene.delete("ServiceLinkPolicy/links");
-        } else {
-            scene.set(json!({"mode": "Audit"}));
-        }
-        scene.expect(&[("b", if is_deleted { "Unmanaged" } else { "Pending/Audit" }), ("a", "RollingOut")]);
-        scene.proxy.heal();
-        scene.expect(&[("a", if is_deleted { "Unmanaged" } else { "RolledBack/Crashed" })]);
-        scene.prod(&operator);
-        assert_eq!((scene.proxy.restarts(), scene.get("Deployment/a").links()), (vec!["a".into(), "a".into()], None));
-    }
+fn a_workload_that_is_made_again_during_the_soak_inherits_no_slot_and_no_hold() {
+    let env = TestEnv::new("remade");
+    let _operator = start_soak(&env);
+    env.delete("Deployment/web");
+    let remade = env.cluster.create(&env.name, &deployment("web"));
+    wait_eq("the restarts", || env.proxy.restarts(), ["web", "web"]);
+    let entries = env.report()["ledger"]["entries"].take();
+    let uids: Vec<_> = entries.as_object().unwrap().keys().collect();
+    assert_eq!(uids, [remade["metadata"]["uid"].text()]);
 }
 
 #[test]
-fn the_second_patch_is_sent_before_shutdown() {
-    let scene = Scene::new("shutdown");
-    scene.create([deployment("web"), policy("Enforce")]);
-    let is_second = |call: &Call| call.is_workload_write() && !call.is_restart();
-    scene.proxy.set(move |call| if is_second(call) { Fault::Fail(429) } else { Fault::None });
-    let operator = scene.start("");
-    wait("a few tries", || scene.proxy.calls(is_second).len() >= 5);
-    let theirs = deployment("web").pod(json!({"enableServiceLinks": true}));
-    assert!(scene.feed("apply --server-side -f -", &theirs).err.contains("conflict"));
-    scene.proxy.heal();
+fn ownership_of_the_field_is_given_up_before_shutdown() {
+    let env = TestEnv::new("shutdown");
+    env.create([deployment("web"), policy("Enforce")]);
+    env.proxy.inject(Fault::Fail(429), Call::is_follow_up);
+    let operator = env.start_operator("");
+    // After this many failures the next retry is far off, so only the shutdown can send the patch.
+    env.proxy.wait_for_calls("the second patch", 5, Call::is_follow_up);
+    let with_links = deployment("web").with_links(true);
+    assert_contains(&env.kubectl_with_input("apply --server-side -f -", &with_links).stderr, "conflict");
+    env.proxy.clear_faults();
     operator.stop();
-    scene.feed("apply --server-side -f -", &theirs).ok();
+    env.apply_server_side(&with_links);
 }

@@ -1,150 +1,148 @@
-//! What is generated is fresh, and what is shipped installs.
+//! What is generated is up to date, and what is shipped installs.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::harness::cluster::Cluster;
 use crate::harness::objects::*;
 use crate::harness::operator::Operator;
-use crate::harness::scene::Scene;
-use crate::harness::{Ran, root, run, servicelinks, tool};
+use crate::harness::test_env::TestEnv;
+use crate::harness::{Output, assert_contains, binary, empty_dir, read_file, root, run, servicelinks, tool};
 
-fn read(file: &str) -> String {
-    std::fs::read_to_string(root().join(file)).unwrap()
+fn helm_template(values: &str) -> Output {
+    let arguments = ["template", "servicelinks", "config/chart", "--namespace", "servicelinks", "--set", values];
+    run(tool("helm").args(arguments), "")
 }
 
-fn template(values: &str) -> Ran {
-    run(
-        tool("helm").args(["template", "servicelinks", "config/chart", "--namespace", "servicelinks", "--set", values]),
-        "",
-    )
+fn chart_with_every_option() -> Vec<Value> {
+    let values = "crds.install=false,networkPolicy.enabled=true,serviceMonitor.enabled=true,serviceMonitor.labels.a=b,\
+        prometheusRule.enabled=true,dashboard.enabled=true,webhook.certSecret=certs,webhook.annotations.a=b,\
+        nodeSelector.a=b,priorityClassName=high,extraArgs={--log-level=warn}";
+    parse_yaml(&helm_template(values).ok())
 }
 
-/// The long flags in `text`, as whole words, so that `--namespace` does not count as `--name`.
-fn flags_in(text: &str) -> BTreeSet<&str> {
-    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| word.starts_with("--")).collect()
+fn first_of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("the chart has no {kind}"))
 }
 
 #[test]
-fn the_crds_and_the_kustomize_base_are_as_generated() {
-    assert!(servicelinks("crds", "").ok() == read("crds/crds.yaml"), "run `make generate`");
-    assert!(template("crds.install=false").ok() == read("config/base/operator.yaml"), "run `make generate`");
-    assert!(read("config/chart/Chart.yaml").contains(concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n")));
+fn the_crds_are_as_generated() {
+    assert!(servicelinks("crds", "").ok() == read_file("crds/crds.yaml"), "run `make generate`");
+}
 
-    let mut from_chart = parse_yaml(&template("crds.install=true").ok());
+#[test]
+fn the_kustomize_base_is_as_generated() {
+    assert!(helm_template("crds.install=false").ok() == read_file("config/base/operator.yaml"), "run `make generate`");
+}
+
+#[test]
+fn the_chart_has_the_crates_version() {
+    assert_contains(&read_file("config/chart/Chart.yaml"), concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n"));
+}
+
+#[test]
+fn the_chart_installs_the_generated_crds_and_keeps_them() {
+    let mut from_chart = parse_yaml(&helm_template("crds.install=true").ok());
     from_chart.retain(|object| object["kind"] == "CustomResourceDefinition");
     let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
-    let generated: Vec<_> = parse_yaml(&read("crds/crds.yaml")).into_iter().map(|crd| crd.with(keep.clone())).collect();
+    let generated: Vec<_> =
+        parse_yaml(&read_file("crds/crds.yaml")).into_iter().map(|crd| crd.with(keep.clone())).collect();
     // Helm writes 1.0 as 1.
-    let text = |crds| json!(crds).to_string().replace(".0,", ",").replace(".0}", "}");
-    assert!(text(from_chart) == text(generated), "the chart changes the CRDs");
+    let as_text = |crds| json!(crds).to_string().replace(".0,", ",").replace(".0}", "}");
+    assert!(as_text(from_chart) == as_text(generated), "the chart changes the CRDs");
 }
 
 #[test]
-fn every_option_of_the_chart_renders_what_the_api_server_accepts() {
-    assert!(template("replica=3").err.contains("replica"), "the schema catches a typo");
-    let all = "crds.install=false,networkPolicy.enabled=true,serviceMonitor.enabled=true,serviceMonitor.labels.a=b,prometheusRule.enabled=true,\
-        dashboard.enabled=true,webhook.certSecret=certs,webhook.annotations.a=b,nodeSelector.a=b,priorityClassName=high,extraArgs={--log-level=warn}";
-    let objects = parse_yaml(&template(all).ok());
-    let of = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
-    assert_eq!(
-        (
-            &of("ServiceMonitor")["spec"]["endpoints"][0]["honorLabels"],
-            &of("ServiceMonitor")["metadata"]["labels"]["a"]
-        ),
-        (&json!(true), &json!("b"))
-    );
-    assert_eq!(of("PrometheusRule")["spec"], parse_yaml(&read("config/chart/files/alerts.yaml"))[0]);
-    assert_eq!(of("ConfigMap")["data"]["servicelinks.json"], read("config/chart/files/dashboard.json"));
-    assert!(!of("Role").to_string().contains("secrets"), "with files for certificates it reads no Secret");
-
-    let scene = Scene::new("chart");
-    scene.cluster.kubectl("apply -f config/base/namespace.yaml", "").ok();
-    let built_in: Vec<_> = objects.iter().filter(|object| !object["apiVersion"].text().contains("coreos")).collect();
-    let answer = scene.cluster.kubectl(
-        "create --dry-run=server -f -",
-        &json!({"apiVersion": "v1", "kind": "List", "items": built_in}).to_string(),
-    );
-    assert_eq!((answer.code, answer.err.as_str()), (0, ""));
-    assert!(!template("auditOnly=true").ok().contains("MutatingWebhookConfiguration"));
+fn the_charts_schema_catches_a_misspelt_value() {
+    assert_contains(&helm_template("replica=3").stderr, "replica");
 }
 
 #[test]
-fn the_manual_names_every_state_reason_rule_flag_and_alert() {
-    let report = parse_yaml(&read("crds/crds.yaml")).remove(2);
-    let status = &report["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"];
-    for (list, field, page) in
-        [("workloads", "state", "states"), ("workloads", "reason", "states"), ("findings", "rule", "rules")]
-    {
-        let (names, page) =
-            (status[list]["items"]["properties"][field]["enum"].items(), read(&format!("docs/{page}.md")));
-        assert!(names.len() > 5);
-        names
-            .iter()
-            .filter(|name| name.is_string())
-            .for_each(|name| assert!(page.contains(&format!("`{}`", name.text())), "{name}"));
+fn the_chart_ships_the_service_monitor_the_alerts_and_the_dashboard() {
+    let objects = chart_with_every_option();
+    let monitor = first_of_kind(&objects, "ServiceMonitor");
+    assert_eq!(monitor["spec"]["endpoints"][0]["honorLabels"], true);
+    assert_eq!(monitor["metadata"]["labels"]["a"], "b");
+    let alerts = parse_yaml(&read_file("config/chart/files/alerts.yaml"));
+    assert_eq!(first_of_kind(&objects, "PrometheusRule")["spec"], alerts[0]);
+    let dashboard = read_file("config/chart/files/dashboard.json");
+    assert_eq!(first_of_kind(&objects, "ConfigMap")["data"]["servicelinks.json"], dashboard);
+}
+
+#[test]
+fn with_certificates_from_files_the_operator_may_read_no_secret() {
+    let role = first_of_kind(&chart_with_every_option(), "Role").to_string();
+    assert!(!role.contains("secrets"), "{role}");
+}
+
+#[test]
+fn the_api_server_accepts_the_chart_with_every_option_and_gives_no_warning() {
+    let cluster = Cluster::shared();
+    cluster.kubectl("apply -f config/base/namespace.yaml", "").ok();
+    let mut objects = chart_with_every_option();
+    // The Prometheus operator's CRDs are not installed.
+    objects.retain(|object| !object["apiVersion"].text().contains("coreos"));
+    let dry_run = cluster.kubectl("create --dry-run=server -f -", &yaml_stream(&objects));
+    assert_eq!((dry_run.code, dry_run.stderr.as_str()), (0, ""));
+}
+
+#[test]
+fn an_audit_only_install_has_no_webhook() {
+    assert!(!helm_template("auditOnly=true").ok().contains("MutatingWebhookConfiguration"));
+}
+
+#[test]
+fn the_binary_works_as_a_kubectl_plugin() {
+    let dir = empty_dir("plugin");
+    std::os::unix::fs::symlink(binary(), dir.join("kubectl-servicelinks")).unwrap();
+    for arguments in ["servicelinks scan -f -", "servicelinks -f -"] {
+        let output = run(tool("kubectl").env("PATH", &dir).args(arguments.split(' ')), &deployment("web").to_string());
+        assert_contains(&output.ok(), "deployment/web");
     }
-    let manual: String = std::fs::read_dir(root().join("docs"))
-        .unwrap()
-        .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap())
-        .collect();
-    let documented = flags_in(&manual);
-    for command in ["run", "scan", "env"] {
-        let help = servicelinks(&format!("{command} -h"), "").ok();
-        let missing: Vec<_> =
-            flags_in(&help).difference(&documented).copied().filter(|flag| *flag != "--help").collect();
-        assert!(missing.is_empty(), "docs/ does not name these flags of `{command}`: {missing:?}");
-    }
-    for alert in parse_yaml(&read("config/chart/files/alerts.yaml"))[0]["groups"][0]["rules"].items() {
-        assert!(read("docs/runbooks.md").contains(&format!("## {}\n", alert["alert"].text())), "{alert}");
-    }
+}
+
+#[test]
+fn the_binary_prints_its_version() {
+    assert_eq!(servicelinks("--version", "").ok(), concat!("servicelinks ", env!("CARGO_PKG_VERSION"), "\n"));
+}
+
+#[test]
+fn bash_completes_a_subcommand() {
+    let script = servicelinks("completions bash", "").ok()
+        + "COMP_WORDS=(servicelinks sc); COMP_CWORD=1; _servicelinks servicelinks sc; echo $COMPREPLY";
+    assert_eq!(run(&mut Command::new("bash"), &script).ok(), "scan\n");
 }
 
 #[test]
 #[ignore = "rebuilds the binary under test: `make test-install`"]
 fn cargo_install_gives_a_binary_that_works_outside_the_checkout() {
-    let scene = Scene::new("installed");
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let env = TestEnv::new("installed");
+    let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let cargo = |arguments: &[&str]| {
-        run(
-            Command::new(env!("CARGO"))
-                .current_dir(root())
-                .args(arguments)
-                .arg("--locked")
-                .arg("--target-dir")
-                .arg(target),
-            "",
-        )
-        .ok()
+        let mut command = Command::new(env!("CARGO"));
+        command.current_dir(root()).args(arguments).args(["--locked", "--target-dir"]).arg(target_dir);
+        run(&mut command, "").ok()
     };
     cargo(&["package", "--allow-dirty", "--no-verify"]);
-    let name = concat!("servicelinks-", env!("CARGO_PKG_VERSION"));
-    run(
-        Command::new("tar")
-            .current_dir(&scene.cluster.dir)
-            .arg("-xf")
-            .arg(target.join(format!("package/{name}.crate"))),
-        "",
-    )
-    .ok();
-    let sources =
-        [("path", scene.cluster.dir.join(name).display().to_string()), ("git", format!("file://{}", root().display()))];
-    scene.create([policy("Enforce")]);
-    for (kind, source) in sources {
-        let home = scene.cluster.dir.join(kind);
-        cargo(&["install", "--debug", &format!("--{kind}"), &source, "--root", home.to_str().unwrap()]);
-        let binary = home.join("bin/servicelinks");
-        assert!(
-            run(Command::new(&binary).current_dir("/").args(["scan", "-f", "-"]), &read("e2e/fixtures/shop.yaml"))
-                .out
-                .contains("link-collision")
-        );
+    let package = concat!("servicelinks-", env!("CARGO_PKG_VERSION"));
+    let archive = target_dir.join(format!("package/{package}.crate"));
+    run(Command::new("tar").current_dir(&env.cluster.dir).arg("-xf").arg(archive), "").ok();
+
+    env.create([policy("Enforce")]);
+    let unpacked = env.cluster.dir.join(package).display().to_string();
+    for (kind, source) in [("path", unpacked), ("git", format!("file://{}", root().display()))] {
+        let install_root = env.cluster.dir.join(kind);
+        cargo(&["install", "--debug", &format!("--{kind}"), &source, "--root", install_root.to_str().unwrap()]);
+        let binary = install_root.join("bin/servicelinks");
+        let shop = read_file("e2e/fixtures/shop.yaml");
+        let scan = run(Command::new(&binary).current_dir("/").args(["scan", "-f", "-"]), &shop);
+        assert_contains(&scan.stdout, "link-collision");
         let operator =
-            Operator::spawn(&binary, &scene.kubeconfig(&scene.proxy.url), "--namespace-selector scene=installed");
-        scene.create([deployment(kind)]);
-        scene.expect(&[(kind, "Applied/Verified")]);
+            Operator::spawn(&binary, &env.kubeconfig(&env.proxy.url), "--namespace-selector test-env=installed");
+        env.create([deployment(kind)]);
+        env.wait_for_state(kind, "Applied/Verified");
         operator.stop();
     }
 }

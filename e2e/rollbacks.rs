@@ -1,124 +1,177 @@
-//! Verdicts, holds and `Restore`. `node/migration.rs` shows the same with real containers.
+//! Rollouts that fail: the rollback, the hold that follows it, and the limits on failures.
+//! `node/migration.rs` shows the same with real containers.
 
 use serde_json::json;
 
 use crate::harness::objects::*;
-use crate::harness::scene::Scene;
-use crate::harness::wait;
+use crate::harness::operator::Operator;
+use crate::harness::proxy::Fault;
+use crate::harness::test_env::{POLICY, TestEnv};
+use crate::harness::{assert_contains, wait_eq, wait_until};
 
-fn retry(scene: &Scene, message: &str) {
-    scene.kubectl(message.split_once("To try once more: kubectl ").unwrap().1.split(" To get").next().unwrap());
+/// Deploys `a`, which fails with links off, and `b`, which waits behind it.
+fn deploy_fragile_and_healthy(env: &TestEnv) {
+    env.deploy([deployment("a").with_behaviour(Behaviour::CrashesWithoutLinks), deployment("b")]);
+}
+
+/// Returns once `a` has been rolled back, which is as many failures as the policy and the cluster allow.
+fn fail_one_rollout(name: &str) -> (TestEnv, Operator) {
+    let env = TestEnv::new(name);
+    deploy_fragile_and_healthy(&env);
+    env.create([policy("Enforce")]);
+    let operator = env.start_operator("--max-failures 1");
+    env.wait_for_states(&[("a", "RolledBack/Crashed"), ("b", "Pending/TooManyFailures")]);
+    (env, operator)
 }
 
 #[test]
-fn a_failure_is_rolled_back_held_and_stops_the_rest_until_retried() {
-    let scene = Scene::new("rollback");
-    scene.add_namespace("rollback-too");
-    scene.create([deployment("a").behaves("needs-links"), deployment("b"), policy("Enforce")]);
-    ["Deployment/a", "Deployment/b"].iter().for_each(|object| scene.rolled_out(object));
-    let operator = scene.start("--max-failures 1");
-    let message = scene.expect(&[("a", "RolledBack/Crashed"), ("b", "Pending/TooManyFailures")]);
-    assert!(message.contains("container main of pod a-") && message.contains("exited with code 7"), "{message}");
-    assert_eq!(scene.get("Deployment/a").links(), None);
-    assert!(scene.events("RolledBack", 1)[0].contains("kubectl rollout undo"));
-    scene.condition("Stalled", "True", "TooManyFailures");
-    scene.cluster.create_all([deployment("c"), policy("Enforce")].map(|object| ("rollback-too".into(), object)));
-    operator.wait_metric("workloads{namespace=\"rollback-too\",state=\"Pending\",reason=\"TooManyFailures\"", 1.0);
-    scene.delete("Namespace/rollback-too");
-    wait("its series to go", || !operator.metrics().contains("rollback-too"));
+fn a_rollout_that_crashes_is_rolled_back_and_the_crash_is_named() {
+    let (env, _operator) = fail_one_rollout("rollback");
+    assert_eq!(env.get("Deployment/a").links(), None);
+    let message = env.wait_for_state("a", "RolledBack/Crashed");
+    assert_contains(&message, "container main of pod a-");
+    assert_contains(&message, "exited with code 7");
+    assert_contains(&env.wait_for_events("RolledBack", 1)[0], "kubectl rollout undo");
+}
 
-    // The annotation stays, as one in Git would, and buys one attempt only.
-    retry(&scene, &message);
-    scene.events("RolledBack", 2);
-    assert!(scene.expect(&[("a", "RolledBack/Crashed")]).contains("retry=3"));
-    scene.prod(&operator);
-    assert_eq!(scene.proxy.restarts().iter().filter(|name| *name == "a").count(), 4);
+#[test]
+fn a_failure_stalls_the_policy_until_the_owner_settles_it() {
+    let (env, _operator) = fail_one_rollout("stalled");
+    env.wait_for_condition("Stalled", "True", "TooManyFailures");
+    env.patch("Deployment/a", deployment("a").with_links(true));
+    env.wait_for_states(&[("a", "Skipped/Explicit"), ("b", "Applied/Verified")]);
+    env.wait_for_condition("Ready", "True", "Reconciled");
+}
+
+#[test]
+fn the_clusters_limit_on_failures_stops_other_namespaces() {
+    let (env, operator) = fail_one_rollout("max-failures");
+    env.add_namespace("bystander");
+    env.cluster.create_all([deployment("c"), policy("Enforce")].map(|object| ("bystander".into(), object)));
+    operator.wait_for_metric("workloads{namespace=\"bystander\",state=\"Pending\",reason=\"TooManyFailures\"", 1.0);
+    env.delete("Namespace/bystander");
+    wait_until("its series to go", || operator.series_with("bystander"), Vec::is_empty);
+}
+
+#[test]
+fn the_retry_annotation_buys_one_attempt_though_it_stays_on_the_workload() {
+    let (env, operator) = fail_one_rollout("retry");
+    let message = env.wait_for_state("a", "RolledBack/Crashed");
+    let (_, arguments) = message.split_once("To try once more: kubectl ").unwrap();
+    env.kubectl(arguments.split(" To get").next().unwrap());
+    env.wait_for_events("RolledBack", 2);
+    assert_contains(&env.wait_for_state("a", "RolledBack/Crashed"), "retry=3");
+    env.force_passes(&operator);
+    let restarts = env.proxy.restarts();
+    assert_eq!(restarts.iter().filter(|name| *name == "a").count(), 4, "{restarts:?}");
     assert_eq!(operator.metric("rollbacks_total"), Some(2.0));
-
-    scene.kubectl("rollout undo deployment/a");
-    wait("the broken revision to be named", || {
-        scene.expect(&[("a", "RolledBack/Crashed")]).contains("someone has returned")
-    });
-    scene.patch("Deployment/a", deployment("a").pod(json!({"enableServiceLinks": true})));
-    scene.expect(&[("a", "Skipped/Explicit"), ("b", "Applied/Verified")]);
-    scene.condition("Ready", "True", "Reconciled");
 }
 
 #[test]
-fn a_rollout_with_no_progress_fails_at_its_deadline_and_a_first_scale_up_is_soaked() {
-    let scene = Scene::new("deadline");
-    let idle = deployment("idle").behaves("needs-links").with(json!({"spec": {"replicas": 0}}));
-    scene.create([stateful_set("hangs").behaves("hangs-without-links"), idle]);
-    scene.rolled_out("StatefulSet/hangs");
-    scene.create([policy("Enforce").with(rollout(json!({"progressDeadlineSeconds": 10, "maxFailures": 2})))]);
-    let _operator = scene.start("");
-    assert!(
-        scene
-            .expect(&[("hangs", "RolledBack/ProgressDeadlineExceeded"), ("idle", "Applied/Unverified")])
-            .contains("pod hangs-1 is not ready")
+fn a_return_to_the_revision_that_failed_is_named_and_the_owner_can_still_settle_it() {
+    let (env, _operator) = fail_one_rollout("returned");
+    env.kubectl("rollout undo deployment/a");
+    wait_until(
+        "the broken revision to be named",
+        || env.wait_for_state("a", "RolledBack/Crashed"),
+        |message| message.contains("someone has returned"),
     );
-    scene.rolled_out("StatefulSet/hangs");
-    scene.kubectl("scale deployment/idle --replicas 1");
-    scene.expect(&[("idle", "RolledBack/Crashed")]);
+    env.patch("Deployment/a", deployment("a").with_links(true));
+    env.wait_for_states(&[("a", "Skipped/Explicit"), ("b", "Applied/Verified")]);
 }
 
 #[test]
-fn a_workload_that_stays_down_gets_its_links_back_and_is_no_failure() {
-    let scene = Scene::new("still-down");
-    scene.create([service("redis"), stateful_set("down").behaves("down"), policy("Enforce")]);
-    let _operator = scene.start("");
-    scene.expect(&[("down", "RolledBack/StillDown")]);
-    scene.create([deployment("next")]);
-    scene.expect(&[("next", "Applied/Verified")]);
+fn a_rollout_with_no_progress_is_rolled_back_at_its_deadline() {
+    let env = TestEnv::new("deadline");
+    env.deploy([stateful_set("hangs").with_behaviour(Behaviour::HangsWithoutLinks)]);
+    env.create([policy("Enforce").with(rollout_spec(json!({"progressDeadlineSeconds": 10})))]);
+    let _operator = env.start_operator("");
+    assert_contains(&env.wait_for_state("hangs", "RolledBack/ProgressDeadlineExceeded"), "pod hangs-1 is not ready");
+    env.wait_for_rollout("StatefulSet/hangs");
+}
+
+#[test]
+fn a_workload_that_was_changed_with_no_pods_is_rolled_back_if_its_first_pods_crash() {
+    let env = TestEnv::new("scale-up");
+    env.create([deployment("idle").with_behaviour(Behaviour::CrashesWithoutLinks).with_replicas(0), policy("Enforce")]);
+    let _operator = env.start_operator("");
+    env.wait_for_state("idle", "Applied/Unverified");
+    env.kubectl("scale deployment/idle --replicas 1");
+    env.wait_for_state("idle", "RolledBack/Crashed");
+}
+
+#[test]
+fn a_workload_that_stays_down_gets_its_links_back_and_counts_as_no_failure() {
+    let env = TestEnv::new("still-down");
+    env.create([service("redis"), stateful_set("down").with_behaviour(Behaviour::AlwaysCrashes), policy("Enforce")]);
+    let _operator = env.start_operator("");
+    env.wait_for_state("down", "RolledBack/StillDown");
+    env.create([deployment("next")]);
+    env.wait_for_state("next", "Applied/Verified");
+}
+
+/// Returns once a workload that is down with links off can't be rolled back, because no container
+/// would start with the links of Service `wide`.
+fn fail_over_the_limit(name: &str) -> (TestEnv, Operator) {
+    let env = TestEnv::new(name);
+    let down = deployment("down").with_behaviour(Behaviour::AlwaysCrashes);
+    env.create([service_with_ports("wide", 700), down, policy("Enforce")]);
+    let operator = env.start_operator("--exec-limit 128Ki");
+    assert_contains(&env.wait_for_state("down", "Applied/StillDown"), "can't be given back");
+    (env, operator)
 }
 
 #[test]
 fn links_are_never_given_back_over_the_limit() {
-    let scene = Scene::new("over-limit");
-    let ports: Vec<_> = (1..=700).map(|port| json!({"name": format!("p{port}"), "port": port})).collect();
-    scene.create([
-        service("wide").with(json!({"spec": {"ports": ports}})),
-        deployment("down").behaves("down"),
-        policy("Enforce"),
-    ]);
-    let _operator = scene.start("--exec-limit 128Ki");
-    assert!(scene.expect(&[("down", "Applied/StillDown")]).contains("can't be given back"));
-    scene.set(json!({"mode": "Restore"}));
-    scene.expect(&[("down", "Skipped/OverLimit")]);
-    assert_eq!(scene.proxy.restarts(), ["down"]);
-
-    // The rollback is made up for once there is room.
-    scene.set(json!({"mode": "Enforce"}));
-    scene.expect(&[("down", "Applied/StillDown")]);
-    scene.delete("Service/wide");
-    scene.expect(&[("down", "RolledBack/StillDown")]);
+    let (env, _operator) = fail_over_the_limit("over-limit");
+    env.patch_policy(json!({"mode": "Restore"}));
+    env.wait_for_state("down", "Skipped/OverLimit");
+    env.patch_policy(json!({"mode": "Enforce"}));
+    env.wait_for_state("down", "Applied/StillDown");
+    assert_eq!(env.proxy.restarts(), ["down"]);
 }
 
 #[test]
-fn restore_takes_out_only_our_own_false_and_puts_it_back_if_that_fails() {
-    let scene = Scene::new("restore");
-    let off = json!({"enableServiceLinks": false});
-    scene.create(["ours", "applied", "server-side"].map(deployment));
-    scene.create([
-        deployment("theirs").pod(off.clone()),
-        service("redis"),
-        deployment("zealous").behaves("hates-links"),
-        policy("Enforce"),
-    ]);
-    let _operator = scene.start("");
-    scene.complete();
-    scene.feed("apply -f -", &deployment("applied").pod(off.clone())).ok();
-    scene.feed("apply --server-side -f -", &deployment("server-side").pod(off)).ok();
-    scene.expect(&[("applied", "Compliant"), ("server-side", "Compliant"), ("zealous", "Applied/Verified")]);
+fn a_rollback_that_the_limit_prevented_is_made_once_there_is_room() {
+    let (env, _operator) = fail_over_the_limit("under-limit");
+    env.delete("Service/wide");
+    env.wait_for_state("down", "RolledBack/StillDown");
+}
 
-    scene.set(json!({"mode": "Restore"}));
-    scene.expect(&[("ours", "Compliant"), ("zealous", "RolledBack/Crashed")]);
-    let links = ["ours", "applied", "server-side", "theirs", "zealous"]
-        .map(|name| scene.get(&format!("Deployment/{name}")).links());
-    assert_eq!(links, [None, Some(false), Some(false), Some(false), Some(false)]);
-    assert!(scene.get("Deployment/ours")["metadata"]["annotations"]["servicelinks.dev/changed"].is_null());
+/// Returns once `a` is patched. The operator can't see its pods fail until the proxy's faults are cleared.
+fn start_rollout_with_pods_hidden(name: &str) -> (TestEnv, Operator) {
+    let env = TestEnv::new(name);
+    deploy_fragile_and_healthy(&env);
+    env.create([policy("Enforce").with(rollout_spec(json!({"maxFailures": 5})))]);
+    env.proxy.inject(Fault::Fail(503), |call| call.url.contains("/pods"));
+    let operator = env.start_operator("");
+    wait_eq("the restarts", || env.proxy.restarts(), ["a"]);
+    (env, operator)
+}
 
-    // What we took out ourselves is no veto of the owner's.
-    scene.set(json!({"mode": "Enforce"}));
-    scene.expect(&[("ours", "Applied/Verified"), ("zealous", "Applied/Verified")]);
+#[track_caller]
+fn assert_only_a_was_rolled_back(env: &TestEnv, operator: &Operator) {
+    env.force_passes(operator);
+    assert_eq!(env.proxy.restarts(), ["a", "a"]);
+    assert_eq!(env.get("Deployment/a").links(), None);
+}
+
+#[test]
+fn an_open_rollout_is_still_rolled_back_after_its_policy_is_deleted() {
+    let (env, operator) = start_rollout_with_pods_hidden("policy-deleted");
+    env.delete(POLICY);
+    env.wait_for_states(&[("a", "RollingOut"), ("b", "Unmanaged")]);
+    env.proxy.clear_faults();
+    env.wait_for_state("a", "Unmanaged");
+    assert_only_a_was_rolled_back(&env, &operator);
+}
+
+#[test]
+fn an_open_rollout_is_still_rolled_back_after_its_policy_changes_to_audit() {
+    let (env, operator) = start_rollout_with_pods_hidden("policy-edited");
+    env.patch_policy(json!({"mode": "Audit"}));
+    env.wait_for_states(&[("a", "RollingOut"), ("b", "Pending/Audit")]);
+    env.proxy.clear_faults();
+    env.wait_for_state("a", "RolledBack/Crashed");
+    assert_only_a_was_rolled_back(&env, &operator);
 }

@@ -1,5 +1,5 @@
-//! Puts the operator through its paces on a real control plane. It connects directly, over TLS, and
-//! requests are counted by the API server.
+//! Steps that several parts of the benchmark take. The operator connects to a real control plane
+//! directly, over TLS, and the API server counts its requests.
 
 use std::time::Duration;
 
@@ -8,10 +8,11 @@ use serde_json::json;
 use crate::harness::cluster::Cluster;
 use crate::harness::objects::{Manifest, policy, service};
 use crate::harness::operator::Operator;
-use crate::harness::{binary, http_get, signal};
-use crate::measure::{mebibytes, patiently, quantile, row, seconds};
+use crate::harness::{binary, http_get, wait_until};
+use crate::measure::{mebibytes, quantile, row, seconds, wait_long};
 
-pub fn start(cluster: &Cluster, flags: &str) -> Operator {
+/// Polls more often than the harness does, because the time to ready is one of the figures.
+pub fn start_operator(cluster: &Cluster, flags: &str) -> Operator {
     let operator = Operator::spawn(&binary(), &cluster.dir.join("kubeconfig"), flags);
     while !matches!(http_get(&operator.admin, "/readyz"), Some((200, _))) {
         std::thread::sleep(Duration::from_millis(10));
@@ -19,25 +20,27 @@ pub fn start(cluster: &Cluster, flags: &str) -> Operator {
     operator
 }
 
-pub fn peak(operator: &Operator) -> f64 {
+pub fn peak_memory(operator: &Operator) -> f64 {
     mebibytes(operator.pid(), "VmHWM").unwrap()
 }
 
-/// A restart of the API server expires every watch.
-pub fn relist(cluster: &Cluster, operator: &Operator) {
+/// Makes the operator list everything again, by a restart of the API server, which expires every watch.
+pub fn force_relist(cluster: &Cluster, operator: &Operator) {
     cluster.create("default", &service(&format!("bump-{}", operator.pid())));
-    signal(std::fs::read_to_string(cluster.dir.join("kube-apiserver.pid")).unwrap().trim().parse().unwrap(), "KILL");
-    patiently(|| operator.metric("watch_stale_seconds") > Some(0.0));
-    patiently(|| operator.metric("watch_stale_seconds") == Some(0.0));
+    cluster.kill_api_server();
+    let stale_seconds = || operator.metric("watch_stale_seconds");
+    wait_long("the watches to fail", stale_seconds, |seconds| *seconds > Some(0.0));
+    wait_long("the watches to recover", stale_seconds, |seconds| *seconds == Some(0.0));
     assert!(
-        operator.lines().iter().any(|line| line["message"].text().contains("listing again")),
+        operator.log_lines().iter().any(|line| line["message"].text().contains("listing again")),
         "nothing was listed again"
     );
 }
 
+/// Times how long a new Service takes to show in the metrics, and prints the row.
 pub fn service_to_metric(cluster: &Cluster, operator: &Operator, figure: &str) {
     let series = "namespace_services{namespace=\"team-0\"}";
-    let before = crate::harness::until("the first plan", || operator.metric(series), Option::is_some).unwrap();
+    let before = wait_until("the first plan", || operator.metric(series), Option::is_some).unwrap();
     let samples = (1..=200).map(|count| {
         let mut sample = seconds(|| cluster.create("team-0", &service(&format!("timed-{count}"))));
         sample += seconds(|| while operator.metric(series) != Some(before + f64::from(count)) {});
@@ -48,6 +51,7 @@ pub fn service_to_metric(cluster: &Cluster, operator: &Operator, figure: &str) {
     row(figure, format!("{p99:.0} ms, the create request included"), "", "100 ms", p99 < 100.0);
 }
 
+/// Enforces in every namespace, and returns the seconds until `count` workloads are `Applied`.
 pub fn enforce(cluster: &Cluster, operator: &Operator, count: usize) -> f64 {
     let everywhere = json!({"kind": "ClusterServiceLinkPolicy", "spec": {"namespaceSelector": {}}});
     seconds(|| {
@@ -60,6 +64,6 @@ pub fn enforce(cluster: &Cluster, operator: &Operator, count: usize) -> f64 {
                 .map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap())
                 .sum::<usize>()
         };
-        patiently(|| applied() == count);
+        wait_long(&format!("{count} workloads to be Applied"), applied, |applied| *applied == count);
     })
 }

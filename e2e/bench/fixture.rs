@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use crate::harness::cluster::Cluster;
 use crate::harness::objects::{Manifest, deployment, namespace, service};
 use crate::harness::run;
-use crate::measure::{patiently, raw, scratch};
+use crate::measure::{get_text, scratch, wait_long};
 
-/// `services` and `workloads` are for each namespace.
+/// The size of a fixture: how many namespaces it has, and how many Services and workloads each of them has.
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub namespaces: usize,
@@ -21,16 +21,16 @@ pub struct Shape {
 #[derive(Clone, Copy)]
 pub enum Controllers {
     None,
-    /// Allowed 500 requests a second each.
+    /// Each controller may make 500 requests a second.
     Quick,
-    /// Allowed 20, which is kube-controller-manager's default.
+    /// Each may make 20, which is kube-controller-manager's default.
     AsShipped,
 }
 
 pub const STANDARD: Shape = Shape { namespaces: 100, services: 100, workloads: 50 };
 
 impl Shape {
-    /// Each with its namespace. The Deployments have no replicas, and 15 env entries.
+    /// Every object of the fixture, paired with its namespace. The Deployments have no replicas, and 15 env entries.
     pub fn objects(self) -> impl Iterator<Item = (String, Value)> {
         let env =
             Value::from_iter((0..15).map(
@@ -39,9 +39,7 @@ impl Shape {
         (0..self.namespaces).flat_map(move |team| {
             let env = env.clone();
             let workloads = (0..self.workloads).map(move |at| {
-                deployment(&format!("workload-{at}"))
-                    .with(json!({"spec": {"replicas": 0}}))
-                    .container(json!({"env": env}))
+                deployment(&format!("workload-{at}")).with_replicas(0).with_container(json!({"env": env}))
             });
             let services = (0..self.services).map(|at| service(&format!("service-{at}")));
             services.chain(workloads).map(move |object| (format!("team-{team}"), object))
@@ -52,10 +50,10 @@ impl Shape {
         cluster.install_crds();
         cluster.create_all((0..self.namespaces).map(|team| (String::new(), namespace(&format!("team-{team}")))));
         cluster.create_all(self.objects());
-        settle(cluster);
+        wait_until_quiet(cluster);
     }
 
-    /// A control plane on a copy of a snapshot, which is made the first time.
+    /// Starts a control plane on a copy of a snapshot of etcd. The first call makes the snapshot.
     pub fn cluster(self, part: &str, controllers: Controllers) -> Arc<Cluster> {
         let snapshot = scratch(&format!("etcd-{}-{}-{}", self.namespaces, self.services, self.workloads));
         let working = scratch(&format!("etcd-{part}"));
@@ -81,13 +79,16 @@ impl Shape {
 }
 
 /// Waits until nothing has been written for a few seconds.
-pub fn settle(cluster: &Cluster) {
-    let mut last = 0;
-    patiently(|| {
+pub fn wait_until_quiet(cluster: &Cluster) {
+    let resource_version = || {
+        let list: Value = get_text(cluster, "/api/v1/namespaces?limit=1").parse().unwrap();
+        list["metadata"]["resourceVersion"].text().parse::<u64>().unwrap()
+    };
+    let recent_writes = || {
+        let before = resource_version();
         std::thread::sleep(std::time::Duration::from_secs(3));
-        let list: Value = raw(cluster, "/api/v1/namespaces?limit=1").parse().unwrap();
-        let version: u64 = list["metadata"]["resourceVersion"].text().parse().unwrap();
-        // The API server renews a Lease of its own.
-        version - std::mem::replace(&mut last, version) < 2
-    });
+        resource_version() - before
+    };
+    // One write is allowed, because the API server renews a Lease of its own.
+    wait_long("the writes to stop", recent_writes, |writes| *writes < 2);
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::drive::{enforce, peak, relist, service_to_metric, start};
-use crate::fixture::{Controllers, STANDARD, Shape, settle};
+use crate::drive::{enforce, force_relist, peak_memory, service_to_metric, start_operator};
+use crate::fixture::{Controllers, STANDARD, Shape, wait_until_quiet};
 use crate::harness::cluster::collection;
 use crate::harness::objects::config_map;
 use crate::harness::servicelinks;
@@ -13,10 +13,10 @@ use crate::measure::*;
 
 pub fn fixture() {
     let cluster = STANDARD.cluster("fixture", Controllers::Quick);
-    settle(&cluster);
+    wait_until_quiet(&cluster);
     let listing =
-        median_of_three(|| seconds(|| ["Service", "Deployment"].map(|kind| raw(&cluster, &collection(kind, "")))));
-    let ready = median_of_three(|| seconds(|| start(&cluster, "")));
+        median_of_three(|| seconds(|| ["Service", "Deployment"].map(|kind| get_text(&cluster, &collection(kind, "")))));
+    let ready = median_of_three(|| seconds(|| start_operator(&cluster, "")));
     row(
         "Start to ready",
         format!("{ready:.2} s"),
@@ -30,13 +30,13 @@ pub fn fixture() {
     });
     row("`scan -A`", format!("{scan:.1} s"), &format!("`kubectl get`: {kubectl:.1} s"), "faster", scan < kubectl);
 
-    let operator = start(&cluster, "--leader-elect --lease-duration 5m --max-writes-per-second 0");
-    let at_start = peak(&operator);
+    let operator = start_operator(&cluster, "--leader-elect --lease-duration 5m --max-writes-per-second 0");
+    let at_start = peak_memory(&operator);
     service_to_metric(&cluster, &operator, "A Service change to its metric, p99");
-    settle(&cluster);
+    wait_until_quiet(&cluster);
     let before = Requests::now(&cluster);
     enforce(&cluster, &operator, 5000);
-    settle(&cluster);
+    wait_until_quiet(&cluster);
     let after = Requests::now(&cluster);
     let patches = after.since(&before, &["\"deployments\"", "\"PATCH\""]);
     let events = after.since(&before, &["\"events.k8s.io\"", "\"POST\""]);
@@ -47,8 +47,8 @@ pub fn fixture() {
         "10,000 and 5,000",
         patches <= 10_000.0 && events <= 5000.0,
     );
-    relist(&cluster, &operator);
-    let most = peak(&operator);
+    force_relist(&cluster, &operator);
+    let most = peak_memory(&operator);
     row(
         "Peak memory through start, a full migration and a relist",
         format!("{most:.1} MiB ({at_start:.1} at start)"),
@@ -58,8 +58,8 @@ pub fn fixture() {
     );
     operator.stop();
 
-    let operator = start(&cluster, "--leader-elect");
-    settle(&cluster);
+    let operator = start_operator(&cluster, "--leader-elect");
+    wait_until_quiet(&cluster);
     let (before, cpu) = (Requests::now(&cluster), cpu_seconds(operator.pid()));
     std::thread::sleep(Duration::from_secs(65));
     let (share, after) = ((cpu_seconds(operator.pid()) - cpu) / 0.65, Requests::now(&cluster));
@@ -80,9 +80,9 @@ pub fn fixture() {
 pub fn config_maps() {
     let cluster = STANDARD.cluster("config-maps", Controllers::None);
     let measure = || {
-        let operator = start(&cluster, "");
-        relist(&cluster, &operator);
-        peak(&operator)
+        let operator = start_operator(&cluster, "");
+        force_relist(&cluster, &operator);
+        peak_memory(&operator)
     };
     let without = measure();
     let text = "listen_address = 0.0.0.0:8080 # or LISTEN_PORT, or ${HOME}/config\n".repeat(1540);
@@ -103,7 +103,7 @@ pub fn config_maps() {
 /// Namespaces with Services, a ConfigMap and workloads come, are migrated, and go.
 pub fn churn() {
     let cluster = Shape { namespaces: 10, ..STANDARD }.cluster("churn", Controllers::Quick);
-    let operator = start(&cluster, "--leader-elect --lease-duration 60s");
+    let operator = start_operator(&cluster, "--leader-elect --lease-duration 60s");
     enforce(&cluster, &operator, 500);
     let minutes: u64 = std::env::var("CHURN_MINUTES").map_or(60, |text| text.parse().unwrap());
     let (started, mut samples, mut rounds) = (Instant::now(), Vec::new(), 0);

@@ -1,5 +1,6 @@
-//! Clocks, counters and the table.
+//! Timers, memory and request counters, and the rows of the table of results.
 
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use crate::harness::RUNTIME;
@@ -9,12 +10,11 @@ pub fn row(figure: &str, measured: String, baseline: &str, target: &str, is_met:
     println!("| {figure} | {measured} | {baseline} | {target} | {} |", if is_met { "yes" } else { "**no**" });
 }
 
+/// How long `work` takes. Dropping its result, which may stop a process, is not timed.
 pub fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
     let started = Instant::now();
-    let result = work();
-    let elapsed = started.elapsed().as_secs_f64();
-    drop(result);
-    elapsed
+    let _result = work();
+    started.elapsed().as_secs_f64()
 }
 
 /// The value below which `share` of the samples lie.
@@ -28,7 +28,8 @@ pub fn median_of_three(mut sample: impl FnMut() -> f64) -> f64 {
     quantile((0..3).map(|_| sample()), 0.5)
 }
 
-/// `VmHWM` is the peak of resident memory, and `VmRSS` what it is now. `None` once the process has ended.
+/// `VmHWM` is the peak of resident memory, and `VmRSS` what it is now. There is no figure once the
+/// process has ended.
 pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     Some(status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
@@ -41,16 +42,22 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(of_thread).sum::<f64>() / 1e9
 }
 
-/// For what takes longer than a test may wait.
-pub fn patiently(mut is_done: impl FnMut() -> bool) {
+/// Like the harness's `wait_until`, for what takes longer than a test may wait.
+#[track_caller]
+pub fn wait_long<T: Debug>(what: &str, mut look: impl FnMut() -> T, is_done: impl Fn(&T) -> bool) {
     let started = Instant::now();
-    while !is_done() {
-        assert!(started.elapsed() < Duration::from_secs(1800), "gave up waiting");
+    loop {
+        let seen = look();
+        if is_done(&seen) {
+            return;
+        }
+        assert!(started.elapsed() < Duration::from_secs(1800), "gave up waiting for {what}; last saw {seen:?}");
         std::thread::sleep(Duration::from_millis(500));
     }
 }
 
-pub fn raw(cluster: &Cluster, path: &str) -> String {
+/// Gets a path from the API server, and does not parse the answer.
+pub fn get_text(cluster: &Cluster, path: &str) -> String {
     RUNTIME.block_on(cluster.client.request_text(http::Request::get(path).body(Vec::new()).unwrap())).unwrap()
 }
 
@@ -59,7 +66,7 @@ pub struct Requests(String);
 
 impl Requests {
     pub fn now(cluster: &Cluster) -> Self {
-        Self(raw(cluster, "/metrics"))
+        Self(get_text(cluster, "/metrics"))
     }
 
     fn count(&self, labels: &[&str]) -> f64 {
@@ -71,7 +78,7 @@ impl Requests {
         lines.fold(0.0, |sum, line| sum + line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
     }
 
-    /// Those since `earlier` whose labels have each of `labels` in them; `a|b` is either.
+    /// Counts the requests since `earlier` that have every one of `labels`. `a|b` stands for either label.
     pub fn since(&self, earlier: &Self, labels: &[&str]) -> f64 {
         self.count(labels) - earlier.count(labels)
     }
@@ -79,6 +86,7 @@ impl Requests {
 
 pub const WRITES: &str = "\"POST\"|\"PUT\"|\"PATCH\"|\"DELETE\"";
 
+/// A path in a folder that is kept from one run of the benchmark to the next.
 pub fn scratch(name: &str) -> std::path::PathBuf {
     let folder = crate::harness::binary().with_file_name("bench-data");
     std::fs::create_dir_all(&folder).unwrap();

@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::StreamExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::drive::{enforce, start};
-use crate::fixture::{Controllers, STANDARD, Shape, settle};
+use crate::drive::{enforce, start_operator};
+use crate::fixture::{Controllers, STANDARD, Shape, wait_until_quiet};
 use crate::harness::cluster::{Cluster, call, collection};
 use crate::harness::objects::{Manifest, deployment};
 use crate::harness::operator::Operator;
-use crate::harness::{RUNTIME, wait};
+use crate::harness::{RUNTIME, wait_eq};
 use crate::measure::*;
 
-/// Both patches and an Event for each Deployment, in eight namespaces at a time, like the operator.
+/// Sends both patches and an Event for each Deployment, in eight namespaces at a time, as the operator
+/// does. Returns the seconds that it took.
 fn bare_client(cluster: &Cluster) -> f64 {
     let migrate = async |team: usize| {
         let namespace = format!("team-{team}");
@@ -45,18 +46,23 @@ fn bare_client(cluster: &Cluster) -> f64 {
 }
 
 /// Seconds until the Deployment controller has seen every change.
-fn catching_up(cluster: &Cluster) -> f64 {
-    let is_observed = |team: usize| {
+fn controller_catch_up(cluster: &Cluster) -> f64 {
+    let unobserved = |team: usize| {
         let list = cluster.get(&collection("Deployment", &format!("team-{team}")));
-        list["items"].items().iter().all(|item| item["status"]["observedGeneration"] == item["metadata"]["generation"])
+        let is_unobserved = |item: &&Value| item["status"]["observedGeneration"] != item["metadata"]["generation"];
+        list["items"].items().iter().filter(is_unobserved).count()
     };
-    seconds(|| (0..STANDARD.namespaces).rev().for_each(|team| patiently(|| is_observed(team))))
+    seconds(|| {
+        for team in (0..STANDARD.namespaces).rev() {
+            wait_long(&format!("no unobserved Deployment in team-{team}"), || unobserved(team), |count| *count == 0);
+        }
+    })
 }
 
 /// The longest time between the two patches of one workload, from the operator's log.
 fn longest_gap(operator: &Operator) -> f64 {
     let mut first_patches = HashMap::new();
-    let gaps = operator.lines().into_iter().filter(|line| line["message"] == "patched").filter_map(|line| {
+    let gaps = operator.log_lines().into_iter().filter(|line| line["message"] == "patched").filter_map(|line| {
         let at: jiff::Timestamp = line["timestamp"].text().parse().unwrap();
         let first = first_patches.insert((line["namespace"].to_string(), line["name"].to_string()), at)?;
         Some(at.duration_since(first).as_secs_f64())
@@ -66,20 +72,22 @@ fn longest_gap(operator: &Operator) -> f64 {
 
 pub fn rate() {
     let cluster = STANDARD.cluster("rate", Controllers::Quick);
-    settle(&cluster);
-    let operator = start(&cluster, "--max-writes-per-second 0");
+    wait_until_quiet(&cluster);
+    let operator = start_operator(&cluster, "--max-writes-per-second 0");
     let (before, cpu) = (Requests::now(&cluster), cpu_seconds(operator.pid()));
     let took = enforce(&cluster, &operator, 5000);
     let (busy, after) = (cpu_seconds(operator.pid()) - cpu, Requests::now(&cluster));
-    let took_in_all = took + catching_up(&cluster);
+    let took_in_all = took + controller_catch_up(&cluster);
     let reports = after.since(&before, &[WRITES, "\"servicelinkreports\""]);
     let gap = longest_gap(&operator);
-    drop((operator, cluster));
+    // The baseline gets a fresh control plane, and the machine to itself.
+    operator.kill();
+    drop(cluster);
 
     let cluster = STANDARD.cluster("rate", Controllers::Quick);
-    settle(&cluster);
+    wait_until_quiet(&cluster);
     let sent = bare_client(&cluster);
-    let sent_in_all = sent + catching_up(&cluster);
+    let sent_in_all = sent + controller_catch_up(&cluster);
     row(
         "Migrating 5,000 with the cap lifted",
         format!(
@@ -99,12 +107,13 @@ pub fn rate() {
     );
 }
 
-/// With every limit at its default, ours and the controller manager's.
+/// Times an owner's releases during a migration, with every limit of the operator and of the
+/// controller manager at its default.
 pub fn owners() {
     let cluster = Shape { namespaces: 10, ..STANDARD }.cluster("owners", Controllers::AsShipped);
-    let own = deployment("web").with(json!({"spec": {"replicas": 0}})).pod(json!({"enableServiceLinks": true}));
+    let own = deployment("web").with_replicas(0).with_links(true);
     cluster.create("default", &own);
-    settle(&cluster);
+    wait_until_quiet(&cluster);
     let (path, mut releases) = (format!("{}/web", collection("Deployment", "default")), 0..);
     let mut release = || {
         std::thread::sleep(Duration::from_secs(1));
@@ -112,14 +121,19 @@ pub fn owners() {
         let change = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
         seconds(|| {
             let generation = &cluster.call("PATCH", &path, Some(&change)).unwrap()["metadata"]["generation"];
-            wait("the controller", || cluster.get(&path)["status"]["observedGeneration"] == *generation);
+            let observed = || cluster.get(&path)["status"]["observedGeneration"].take();
+            wait_eq("the observed generation", observed, generation.clone());
         })
     };
-    let (alone, operator) = (median_of_three(&mut release), start(&cluster, ""));
+    let alone = median_of_three(&mut release);
+    let operator = start_operator(&cluster, "");
     let (took, longest) = std::thread::scope(|scope| {
         let migration = scope.spawn(|| enforce(&cluster, &operator, 500));
-        let longest = quantile(std::iter::from_fn(|| (!migration.is_finished()).then(&mut release)), 1.0);
-        (migration.join().unwrap(), longest)
+        let mut waits = Vec::new();
+        while !migration.is_finished() {
+            waits.push(release());
+        }
+        (migration.join().unwrap(), quantile(waits, 1.0))
     });
     let gap = longest_gap(&operator);
     row(

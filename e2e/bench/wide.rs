@@ -2,30 +2,25 @@
 
 use serde_json::json;
 
-use crate::drive::{enforce, peak, service_to_metric, start};
-use crate::fixture::{Controllers, Shape, settle};
+use crate::drive::{enforce, peak_memory, service_to_metric, start_operator};
+use crate::fixture::{Controllers, Shape, wait_until_quiet};
 use crate::harness::cluster::{Cluster, collection};
 use crate::harness::objects::{Manifest, policy, service};
 use crate::harness::operator::Operator;
-use crate::harness::scene::Scene;
-use crate::harness::wait;
+use crate::harness::test_env::TestEnv;
+use crate::harness::wait_eq;
 use crate::measure::*;
 
-/// The mean in milliseconds, and the share within one, of our own time for 1,000 reviews.
+/// Sends 1,000 reviews. Returns the operator's mean time for one in milliseconds, and the percentage
+/// that took it at most a millisecond.
 fn reviews(cluster: &Cluster, operator: &Operator, namespace: &str) -> (f64, f64) {
     let read = || {
         ["sum", "count", "bucket{le=\"0.001\"}"]
             .map(|series| operator.metric(&format!("admission_duration_seconds_{series}")).unwrap())
     };
-    let (before, workload) = (
-        read(),
-        Shape { namespaces: 1, services: 0, workloads: 1 }
-            .objects()
-            .next()
-            .unwrap()
-            .1
-            .with(json!({"metadata": {"name": "new"}})),
-    );
+    let before = read();
+    let (_, workload) = Shape { namespaces: 1, services: 0, workloads: 1 }.objects().next().unwrap();
+    let workload = workload.with(json!({"metadata": {"name": "new"}}));
     for _ in 0..1000 {
         assert_eq!(
             cluster
@@ -42,12 +37,13 @@ fn reviews(cluster: &Cluster, operator: &Operator, namespace: &str) -> (f64, f64
 
 pub fn wide() {
     let cluster = Shape { namespaces: 1, services: 4000, workloads: 2000 }.cluster("wide", Controllers::Quick);
-    let scene = Scene::within(cluster.clone(), "narrow", None);
-    scene.create((0..10).map(|at| service(&format!("service-{at}"))));
-    let operator = start(&cluster, "--name narrow --operator-namespace narrow-system --webhook-addr 127.0.0.1:0");
+    let env = TestEnv::in_cluster(cluster.clone(), "narrow");
+    env.create((0..10).map(|at| service(&format!("service-{at}"))));
+    let operator =
+        start_operator(&cluster, "--name narrow --operator-namespace narrow-system --webhook-addr 127.0.0.1:0");
     let thresholds = json!({"spec": {"thresholds": {"variables": {"warning": 30_000, "critical": 33_000}}}});
     cluster.create("team-0", &policy("Audit").with(thresholds));
-    settle(&cluster);
+    wait_until_quiet(&cluster);
 
     // In a burst the API server writes Events of its own, about addresses.
     let our_events = || {
@@ -58,15 +54,14 @@ pub fn wide() {
             .filter(|event| event["reportingComponent"] == "servicelinks.dev/operator")
             .count()
     };
+    let report_path = format!("{}/servicelinks", collection("ServiceLinkReport", "team-0"));
+    let report_status = || cluster.get(&report_path)["status"].take();
     let (before, events_before) = (Requests::now(&cluster), our_events());
     let took = seconds(|| {
         cluster.create_all((4000..5000).map(|at| ("team-0".into(), service(&format!("service-{at}")))));
-        wait("the report", || {
-            cluster.get(&format!("{}/servicelinks", collection("ServiceLinkReport", "team-0")))["status"]["services"]
-                == 5000
-        });
+        wait_eq("the report's Services", || report_status()["services"].take(), 5000);
     });
-    settle(&cluster);
+    wait_until_quiet(&cluster);
     let after = Requests::now(&cluster);
     let [reports, statuses] =
         ["\"servicelinkreports\"", "\"servicelinkpolicies\""].map(|of| after.since(&before, &[WRITES, of]));
@@ -84,27 +79,24 @@ pub fn wide() {
 
     let links = format!("{}/links", collection("ServiceLinkPolicy", "team-0"));
     cluster.call("DELETE", &links, None).unwrap();
-    settle(&cluster);
+    wait_until_quiet(&cluster);
     let before = Requests::now(&cluster);
     let took = enforce(&cluster, &operator, 2000);
-    patiently(|| {
-        cluster.get(&format!("{}/servicelinks", collection("ServiceLinkReport", "team-0")))["status"]["workloads"][0]["state"]
-            == "Applied"
-    });
+    wait_long("the report", || report_status()["workloads"][0]["state"].take(), |state| state == "Applied");
     // The report of the other namespace is among them.
     let writes = Requests::now(&cluster).since(&before, &[WRITES, "\"servicelinkreports\""]);
     row(
         "Migrating 2,000 Deployments beside 5,000 Services",
-        format!("{writes} report writes in {took:.0} s; {:.0} MiB", peak(&operator)),
+        format!("{writes} report writes in {took:.0} s; {:.0} MiB", peak_memory(&operator)),
         "",
         "20 writes",
         writes <= 20.0,
     );
 
-    scene.patch("Namespace/team-0", json!({"metadata": {"labels": {"scene": "narrow"}}}));
-    scene.route_webhook(&operator);
-    wait("the webhook", || scene.webhook_answers());
-    settle(&cluster);
+    env.patch("Namespace/team-0", json!({"metadata": {"labels": {"test-env": "narrow"}}}));
+    env.install_webhook(&operator);
+    env.wait_for_webhook();
+    wait_until_quiet(&cluster);
     let ((narrow, narrow_share), (wide, share)) =
         (reviews(&cluster, &operator, "narrow"), reviews(&cluster, &operator, "team-0"));
     let baseline = format!("among 10: mean {narrow:.2} ms, {narrow_share:.1}%");

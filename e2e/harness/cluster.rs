@@ -7,35 +7,36 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use super::{RUNTIME, Ran, root, run, stand_in, tool, wait};
+use super::{Output, RUNTIME, fake_kubelet, root, run, signal, tool, wait_ok, wait_until};
 
 pub struct Cluster {
     pub dir: PathBuf,
     pub config: kube::Config,
     pub client: kube::Client,
-    /// `cluster/run`, which cleans up once its standard input closes.
+    /// This is `cluster/run`, which cleans up once its standard input closes.
     script: Option<Child>,
 }
 
 impl Cluster {
-    /// The one that `cluster/run` started us beside, or else one for this process.
+    /// The cluster that most tests share. It is started here unless `cluster/run` has started one.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
-            let cluster = Cluster::outer().unwrap_or_else(|| Cluster::start(&[]));
+            let cluster = Cluster::from_environment().unwrap_or_else(|| Cluster::start(&[]));
             cluster.install_crds();
             if std::env::var_os("CLUSTER_HAS_NODE").is_none() {
-                stand_in::start(&cluster);
+                fake_kubelet::start(&cluster);
             }
             cluster
         });
         SHARED.clone()
     }
 
-    pub fn outer() -> Option<Arc<Self>> {
+    /// The cluster that `cluster/run` started for this process, if there is one.
+    pub fn from_environment() -> Option<Arc<Self>> {
         std::env::var_os("CLUSTER_DIR").map(|dir| Self::connect(dir.into(), None))
     }
 
-    /// A bare control plane of the caller's own.
+    /// Starts a control plane of the caller's own, with no CRDs and no fake kubelet.
     pub fn start(environment: &[(&str, &str)]) -> Arc<Self> {
         let mut command = Command::new(root().join("e2e/cluster/run"));
         command.args(["sh", "-c", "echo \"$CLUSTER_DIR\"; exec cat"]).envs(environment.iter().copied());
@@ -48,7 +49,7 @@ impl Cluster {
     fn connect(dir: PathBuf, script: Option<Child>) -> Arc<Self> {
         let file = kube::config::Kubeconfig::read_from(dir.join("kubeconfig")).unwrap();
         let config = RUNTIME.block_on(kube::Config::from_custom_kubeconfig(file, &Default::default())).unwrap();
-        let _inside = RUNTIME.enter();
+        let _runtime = RUNTIME.enter();
         Arc::new(Self { dir, client: config.clone().try_into().unwrap(), config, script })
     }
 
@@ -59,12 +60,21 @@ impl Cluster {
     pub fn install_crds(&self) {
         self.kubectl("apply --server-side -f crds", "").ok();
         for plural in ["servicelinkpolicies", "clusterservicelinkpolicies", "servicelinkreports"] {
-            wait("the CRDs", || self.call("GET", &format!("/apis/servicelinks.dev/v1alpha1/{plural}"), None).is_ok());
+            wait_ok("the CRDs", || self.call("GET", &format!("/apis/servicelinks.dev/v1alpha1/{plural}"), None));
         }
+        // This refreshes kubectl's cache of discovery, without which it doesn't know the short names.
+        let resources = || self.kubectl("api-resources --api-group servicelinks.dev --no-headers", "");
+        wait_until("kubectl to discover the CRDs", resources, |output| output.stdout.lines().count() == 3);
     }
 
-    /// `arguments` are split at spaces.
-    pub fn kubectl(&self, arguments: &str, input: &str) -> Ran {
+    /// Kills the API server, which `cluster/run` then starts again on the same etcd.
+    pub fn kill_api_server(&self) {
+        let pid = std::fs::read_to_string(self.dir.join("kube-apiserver.pid")).unwrap();
+        signal(pid.trim().parse().unwrap(), "KILL");
+    }
+
+    /// Runs kubectl as the admin. `arguments` are split at spaces.
+    pub fn kubectl(&self, arguments: &str, input: &str) -> Output {
         let mut kubectl = tool("kubectl");
         run(
             kubectl
@@ -75,7 +85,7 @@ impl Cluster {
         )
     }
 
-    pub fn helm(&self, arguments: &str) -> Ran {
+    pub fn helm(&self, arguments: &str) -> Output {
         run(tool("helm").env("KUBECONFIG", self.kubeconfig()).args(arguments.split(' ')), "")
     }
 
@@ -83,7 +93,7 @@ impl Cluster {
         RUNTIME.block_on(call(&self.client, method, path, body))
     }
 
-    /// Null if there is no such object.
+    /// Returns JSON's null if there is no such object.
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         match self.call("GET", path, None) {
@@ -97,6 +107,7 @@ impl Cluster {
         self.call("POST", &collection(object["kind"].as_str().unwrap(), namespace), Some(object)).unwrap()
     }
 
+    /// Creates many objects at once, each in the namespace that it is paired with.
     pub fn create_all(&self, objects: impl IntoIterator<Item = (String, Value)>) {
         use futures::StreamExt;
         RUNTIME.block_on(futures::stream::iter(objects).for_each_concurrent(8, async |(namespace, object)| {
@@ -115,8 +126,10 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        // Waiting closes its standard input first.
-        self.script.take().map(|mut script| script.wait());
+        // `wait` first closes the script's standard input, which tells it to clean up.
+        if let Some(script) = &mut self.script {
+            let _ = script.wait();
+        }
     }
 }
 
@@ -135,6 +148,7 @@ pub async fn call(client: &kube::Client, method: &str, path: &str, body: Option<
     client.request(request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()).unwrap()).await
 }
 
+/// The API path of a kind's objects. As in Kubernetes, an empty `namespace` means all namespaces.
 pub fn collection(kind: &str, namespace: &str) -> String {
     let group = match kind {
         "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "ControllerRevision" => "apis/apps/v1",
@@ -146,9 +160,10 @@ pub fn collection(kind: &str, namespace: &str) -> String {
         _ if kind.contains("ServiceLink") => "apis/servicelinks.dev/v1alpha1",
         _ => "api/v1",
     };
-    let is_global = kind.starts_with("Cluster")
+    let is_cluster_scoped = kind.starts_with("Cluster")
         || kind.ends_with("Configuration")
         || ["Namespace", "Node", "CustomResourceDefinition"].contains(&kind);
-    let scope = if is_global || namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    let scope =
+        if is_cluster_scoped || namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
     format!("/{group}{scope}/{}s", kind.to_lowercase().replace("policy", "policie"))
 }

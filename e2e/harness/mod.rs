@@ -1,12 +1,14 @@
-//! Real clusters, and an operator in one, for the tests, the demo and the benchmark. Calls block,
-//! and panic on anything unexpected.
+//! Real clusters, and an operator in one, for the tests, the demo and the benchmark. Every call
+//! blocks, and panics on anything unexpected.
 
 pub mod cluster;
+pub mod fake_kubelet;
+pub mod migration;
 pub mod objects;
 pub mod operator;
 pub mod proxy;
-pub mod scene;
-pub mod stand_in;
+pub mod test_env;
+pub mod tls;
 
 use std::fmt::Debug;
 use std::io::Write;
@@ -17,79 +19,107 @@ use std::time::{Duration, Instant};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
-/// Far beyond what any wait needs, so that a slow machine fails no test.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// This is far more than any wait needs, so that a slow machine fails no test.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Cargo puts it one folder above a test, an example or a benchmark.
+/// Reads a file of the repository.
+pub fn read_file(path: &str) -> String {
+    std::fs::read_to_string(root().join(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+/// The product's binary, which Cargo puts one folder above a test or an example.
 pub fn binary() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("servicelinks")
 }
 
-/// The path of one public application's manifests, in the folder that `SERVICELINKS_CORPUS` names.
-pub fn corpus(application: &str) -> String {
-    let root = std::env::var("SERVICELINKS_CORPUS").expect("this test needs SERVICELINKS_CORPUS; see CONTRIBUTING.md");
-    format!("{root}/manifests/{application}")
+/// Makes an empty folder beside the binary.
+pub fn empty_dir(name: &str) -> PathBuf {
+    let dir = binary().with_file_name("e2e-data").join(name);
+    if dir.exists() {
+        std::fs::remove_dir_all(&dir).unwrap();
+    }
+    std::fs::create_dir_all(&dir).unwrap();
+    dir
 }
 
-/// Polls until what `look` sees is what `is_done` wants, and returns that.
+/// Polls until `is_done` accepts what `look` sees, and returns that. A timeout prints the last
+/// value seen, so `look` should return the thing itself and leave the judging to `is_done`.
 #[track_caller]
-pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, is_done: impl Fn(&T) -> bool) -> T {
+pub fn wait_until<T: Debug>(what: &str, mut look: impl FnMut() -> T, is_done: impl Fn(&T) -> bool) -> T {
     let started = Instant::now();
     loop {
         let seen = look();
         if is_done(&seen) {
             return seen;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}; last saw {seen:?}");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}; last saw {seen:?}");
         std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(250)));
     }
 }
 
+/// Polls until `look` sees `expected`.
 #[track_caller]
-pub fn wait(what: &str, look: impl FnMut() -> bool) {
-    until(what, look, |is_so| *is_so);
+pub fn wait_eq<T: Debug + PartialEq<E>, E: Debug>(what: &str, look: impl FnMut() -> T, expected: E) {
+    wait_until(&format!("{what} to be {expected:?}"), look, |seen| *seen == expected);
 }
 
+/// Repeats `attempt` until it succeeds, and returns its result.
+#[track_caller]
+pub fn wait_ok<T: Debug, E: Debug>(what: &str, attempt: impl FnMut() -> Result<T, E>) -> T {
+    wait_until(what, attempt, Result::is_ok).unwrap()
+}
+
+/// What a program printed, and its exit code.
 #[derive(Debug)]
-pub struct Ran {
+pub struct Output {
     pub code: i32,
-    pub out: String,
-    pub err: String,
+    pub stdout: String,
+    pub stderr: String,
 }
 
-impl Ran {
+impl Output {
+    /// Asserts that the program succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert_eq!(self.code, 0, "{}{}", self.out, self.err);
-        self.out
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
     }
 
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
 
-pub fn run(command: &mut Command, input: &str) -> Ran {
-    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_string());
-    std::thread::spawn(move || stdin.write_all(input.as_bytes()));
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Ran { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
 
-/// Runs the product; `arguments` are split at spaces.
-pub fn servicelinks(arguments: &str, input: &str) -> Ran {
+/// Runs a program to its end, with `input` as its standard input.
+pub fn run(command: &mut Command, input: &str) -> Output {
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let mut stdin = child.stdin.take().unwrap();
+    let input = input.to_string();
+    std::thread::spawn(move || stdin.write_all(input.as_bytes()));
+    let output = child.wait_with_output().unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    let code = output.status.code().unwrap_or_else(|| panic!("{command:?} ended with {}: {stderr}", output.status));
+    Output { code, stdout, stderr }
+}
+
+/// Runs the product. `arguments` are split at spaces.
+pub fn servicelinks(arguments: &str, input: &str) -> Output {
     run(Command::new(binary()).current_dir(root()).args(arguments.split(' ')), input)
 }
 
-/// One of the programs that `cluster/fetch` provides.
+/// A command for one of the programs that `cluster/fetch` provides.
 pub fn tool(name: &str) -> Command {
     static FOLDER: LazyLock<String> =
         LazyLock::new(|| run(&mut Command::new(root().join("e2e/cluster/fetch")), "").ok());
@@ -98,15 +128,28 @@ pub fn tool(name: &str) -> Command {
     command
 }
 
+/// Builds `source` with the real kustomize, under the `patches` that `scan -o patch` printed.
+/// `name` is that of a folder to work in, which no other test may use.
+pub fn kustomize(name: &str, source: &str, patches: &str) -> String {
+    let dir = empty_dir(name);
+    std::fs::create_dir(dir.join("servicelinks")).unwrap();
+    std::fs::write(dir.join("source.yaml"), source).unwrap();
+    std::fs::write(dir.join("servicelinks/kustomization.yaml"), patches).unwrap();
+    std::fs::write(dir.join("kustomization.yaml"), "resources: [source.yaml]\ncomponents: [servicelinks]").unwrap();
+    run(tool("kubectl").arg("kustomize").arg(dir), "").ok()
+}
+
 pub fn signal(pid: u32, name: &str) {
     run(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]), "").ok();
 }
 
-/// A plain HTTP GET on loopback: the status and the body.
+/// Sends a plain HTTP GET, and returns the status and the body if anything answers.
 pub fn http_get(address: &str, path: &str) -> Option<(u16, String)> {
     let mut stream = std::net::TcpStream::connect(address).ok()?;
     stream.set_read_timeout(Some(Duration::from_secs(30))).ok()?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
     let answer = std::io::read_to_string(stream).ok()?;
-    Some((answer.split(' ').nth(1)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.into()))
+    let status = answer.split(' ').nth(1)?.parse().ok()?;
+    let (_, body) = answer.split_once("\r\n\r\n")?;
+    Some((status, body.into()))
 }

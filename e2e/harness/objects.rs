@@ -1,22 +1,33 @@
-//! Small manifests.
+//! Builders for small manifests.
 
 use serde_json::{Value, json};
+
+use super::fake_kubelet;
+pub use super::fake_kubelet::Behaviour;
 
 const IMAGE: &str = "test.invalid/busybox:1";
 
 pub trait Manifest {
-    /// A JSON merge patch.
+    /// Applies a JSON merge patch.
     fn with(self, patch: Value) -> Value;
-    /// Merges into a workload's pod template.
-    fn template(self, patch: Value) -> Value;
-    fn pod(self, patch: Value) -> Value;
-    /// Merges into its first container.
-    fn container(self, patch: Value) -> Value;
-    /// What the stand-in makes of its pods.
-    fn behaves(self, how: &str) -> Value;
+    /// Merges `patch` into a workload's pod template.
+    fn with_template(self, patch: Value) -> Value;
+    /// Merges `patch` into the spec of the pod template.
+    fn with_pod_spec(self, patch: Value) -> Value;
+    /// Merges `patch` into the first container.
+    fn with_container(self, patch: Value) -> Value;
+    /// Tells the fake kubelet what to report of the workload's pods.
+    fn with_behaviour(self, behaviour: Behaviour) -> Value;
+    /// Sets the pod template's `enableServiceLinks`.
+    fn with_links(self, enabled: bool) -> Value;
+    fn with_replicas(self, count: i32) -> Value;
     /// The pod template's `enableServiceLinks`.
     fn links(&self) -> Option<bool>;
+    /// The object's `Kind/name`.
+    fn reference(&self) -> String;
+    /// The elements of an array. Any other value has none.
     fn items(&self) -> &[Value];
+    /// The text of a string. Any other value has none.
     fn text(&self) -> &str;
 }
 
@@ -40,29 +51,43 @@ impl Manifest for Value {
         let (Value::Object(mut fields), Value::Object(changes)) = (self, patch.clone()) else { return patch };
         for (key, change) in changes {
             let merged = fields.remove(&key).unwrap_or_default().with(change);
-            fields.extend((!merged.is_null()).then_some((key, merged)));
+            if !merged.is_null() {
+                fields.insert(key, merged);
+            }
         }
         fields.into()
     }
 
-    fn template(self, patch: Value) -> Value {
+    fn with_template(self, patch: Value) -> Value {
         merge_at(self, "", patch)
     }
 
-    fn pod(self, patch: Value) -> Value {
+    fn with_pod_spec(self, patch: Value) -> Value {
         merge_at(self, "/spec", patch)
     }
 
-    fn container(self, patch: Value) -> Value {
+    fn with_container(self, patch: Value) -> Value {
         merge_at(self, "/spec/containers/0", patch)
     }
 
-    fn behaves(self, how: &str) -> Value {
-        self.template(json!({"metadata": {"annotations": {"stand-in": how}}}))
+    fn with_behaviour(self, behaviour: Behaviour) -> Value {
+        self.with_template(json!({"metadata": {"annotations": {fake_kubelet::ANNOTATION: behaviour}}}))
+    }
+
+    fn with_links(self, enabled: bool) -> Value {
+        self.with_pod_spec(json!({"enableServiceLinks": enabled}))
+    }
+
+    fn with_replicas(self, count: i32) -> Value {
+        self.with(json!({"spec": {"replicas": count}}))
     }
 
     fn links(&self) -> Option<bool> {
         self.pointer(template_path(self)).expect("not a workload")["spec"]["enableServiceLinks"].as_bool()
+    }
+
+    fn reference(&self) -> String {
+        format!("{}/{}", self["kind"].text(), self["metadata"]["name"].text())
     }
 
     fn items(&self) -> &[Value] {
@@ -75,10 +100,8 @@ impl Manifest for Value {
 }
 
 pub fn workload(kind: &str, name: &str) -> Value {
-    let (labels, spec) = (
-        json!({"app": name}),
-        json!({"terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": IMAGE}]}),
-    );
+    let labels = json!({"app": name});
+    let spec = json!({"terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": IMAGE}]});
     let template = json!({"metadata": {"labels": labels}, "spec": spec});
     let job = json!({"template": template.clone().with(json!({"spec": {"restartPolicy": "Never"}}))});
     let (api_version, spec) = match kind {
@@ -94,13 +117,19 @@ pub fn deployment(name: &str) -> Value {
     workload("Deployment", name)
 }
 
-/// Two replicas, so that its rollout is no downtime.
+/// It has two replicas, so that its rollout causes no downtime.
 pub fn stateful_set(name: &str) -> Value {
     workload("StatefulSet", name).with(json!({"spec": {"replicas": 2, "serviceName": name}}))
 }
 
 pub fn service(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": [{"port": 80}]}})
+}
+
+/// A Service that gives three link variables, and five more for each port.
+pub fn service_with_ports(name: &str, count: i32) -> Value {
+    let ports: Vec<_> = (1..=count).map(|port| json!({"name": format!("p{port}"), "port": port})).collect();
+    service(name).with(json!({"spec": {"ports": ports}}))
 }
 
 pub fn config_map(name: &str, data: Value) -> Value {
@@ -111,25 +140,44 @@ pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
-/// Called `links`, for every kind that can be patched, and with no soak.
+/// A policy named `links`, which selects every kind that can be patched and has no soak.
 pub fn policy(mode: &str) -> Value {
     let spec = json!({"mode": mode, "kinds": ["Deployment", "StatefulSet", "DaemonSet", "CronJob"], "rollout": {"soakSeconds": 0}});
     json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkPolicy", "metadata": {"name": "links"}, "spec": spec})
 }
 
-pub fn rollout(fields: Value) -> Value {
+/// A patch of a policy's `spec.rollout`.
+pub fn rollout_spec(fields: Value) -> Value {
     json!({"spec": {"rollout": fields}})
 }
 
-pub fn reads(value: &str) -> Value {
+/// A patch that makes `parent` an object's controller.
+pub fn controlled_by(parent: &Value) -> Value {
+    let (api_version, meta) = (&parent["apiVersion"], &parent["metadata"]);
+    let owner = json!({"apiVersion": api_version, "kind": parent["kind"], "name": meta["name"], "uid": meta["uid"], "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+/// A patch that gives a container one env entry, named `TARGET`.
+pub fn env_value(value: &str) -> Value {
     json!({"env": [{"name": "TARGET", "value": value}]})
 }
 
-/// A window that is at least a day away.
+/// A patch that gives a container all the keys of a ConfigMap as its environment.
+pub fn env_from(config_map: &str) -> Value {
+    json!({"envFrom": [{"configMapRef": {"name": config_map}}]})
+}
+
+/// A list of one rollout window, which is at least a day away.
 pub fn closed_window() -> Value {
     let day =
         jiff::Timestamp::now().checked_add(jiff::SignedDuration::from_hours(72)).unwrap().strftime("%a").to_string();
     json!([{"days": [day], "start": "01:00", "end": "02:00"}])
+}
+
+/// Writes each object as one YAML document, on the line after its `---`.
+pub fn yaml_stream(objects: &[Value]) -> String {
+    objects.iter().map(|object| format!("---\n{object}\n")).collect()
 }
 
 pub fn parse_yaml(text: &str) -> Vec<Value> {

@@ -7,11 +7,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::Value;
 
 use super::objects::Manifest;
-use super::{http_get, signal, until, wait};
+use super::{http_get, signal, wait_until};
 
+/// Dropping it kills the process with SIGKILL.
 pub struct Operator {
     child: Child,
     log: PathBuf,
+    /// The address of its metrics and health checks.
     pub admin: String,
 }
 
@@ -32,17 +34,16 @@ impl Operator {
         operator
     }
 
+    /// Waits for the operator to log the address that it listens on for a flag, such as `webhook-addr`.
     pub fn address(&self, flag: &str) -> String {
-        let line = until(
-            "the operator to listen",
-            || self.lines().into_iter().find(|line| line["flag"] == flag),
-            Option::is_some,
-        );
-        line.unwrap()["address"].text().into()
+        let has_flag = |line: &Value| line["flag"] == flag;
+        let lines =
+            wait_until(&format!("the log to name {flag}"), || self.log_lines(), |lines| lines.iter().any(has_flag));
+        lines.into_iter().find(has_flag).unwrap()["address"].text().into()
     }
 
-    pub fn ready(self) -> Self {
-        until(
+    pub fn wait_until_ready(self) -> Self {
+        wait_until(
             "the operator to be ready",
             || http_get(&self.admin, "/readyz"),
             |answer| matches!(answer, Some((200, _))),
@@ -54,13 +55,13 @@ impl Operator {
         self.child.id()
     }
 
-    pub fn lines(&self) -> Vec<Value> {
+    pub fn log_lines(&self) -> Vec<Value> {
         std::fs::read_to_string(&self.log).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// The warnings in its log that have `text` in them.
     pub fn warnings(&self, text: &str) -> Vec<String> {
-        self.lines()
+        self.log_lines()
             .iter()
             .filter(|line| line["level"] == "WARN")
             .map(Value::to_string)
@@ -72,37 +73,53 @@ impl Operator {
         http_get(&self.admin, "/metrics").unwrap().1
     }
 
-    /// The sum of the series that start with `servicelinks_` and then `start`.
-    pub fn metric(&self, start: &str) -> Option<f64> {
-        let (metrics, start) = (self.metrics(), format!("servicelinks_{start}"));
-        metrics
+    /// The lines of its metrics that have `text` in them.
+    pub fn series_with(&self, text: &str) -> Vec<String> {
+        self.metrics().lines().filter(|line| line.contains(text)).map(String::from).collect()
+    }
+
+    /// The sum of the series that start with `servicelinks_` and then `prefix`, if there are any.
+    pub fn metric(&self, prefix: &str) -> Option<f64> {
+        let prefix = format!("servicelinks_{prefix}");
+        self.metrics()
             .lines()
-            .filter(|line| line.starts_with(&start))
+            .filter(|line| line.starts_with(&prefix))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .reduce(|a, b| a + b)
     }
 
     #[track_caller]
-    pub fn wait_metric(&self, start: &str, value: f64) {
-        until(&format!("{start} to be {value}"), || self.metric(start), |seen| *seen == Some(value));
+    pub fn wait_for_metric(&self, prefix: &str, value: f64) {
+        wait_until(&format!("{prefix} to be {value}"), || self.metric(prefix), |seen| *seen == Some(value));
     }
 
-    /// SIGTERM, and a clean exit.
+    #[track_caller]
+    pub fn wait_for_metric_above(&self, prefix: &str, value: f64) {
+        wait_until(&format!("{prefix} to be above {value}"), || self.metric(prefix), |seen| *seen > Some(value));
+    }
+
+    /// Sends SIGTERM, and asserts a clean exit.
     pub fn stop(mut self) {
         signal(self.pid(), "TERM");
-        wait("the operator to exit", || self.child.try_wait().unwrap().is_some());
-        assert!(self.child.wait().unwrap().success());
+        let status = wait_until("the operator to exit", || self.child.try_wait().unwrap(), Option::is_some).unwrap();
+        assert!(status.success(), "the operator ended with {status}");
+    }
+
+    /// Sends SIGKILL, and waits for the process to end.
+    pub fn kill(self) {
+        drop(self);
     }
 }
 
 impl Drop for Operator {
-    /// SIGKILL.
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
             let log = std::fs::read_to_string(&self.log).unwrap_or_default();
-            log.lines().skip(log.lines().count().saturating_sub(25)).for_each(|line| eprintln!("{line}"));
+            for line in log.lines().skip(log.lines().count().saturating_sub(25)) {
+                eprintln!("{line}");
+            }
         }
     }
 }

@@ -1,7 +1,8 @@
-//! A loopback proxy between one operator and the real API server. It counts requests, and can
-//! fail, hang or swallow them, and delay or cut watches.
+//! A loopback proxy between one operator and the real API server. It records requests, can fail or
+//! hang them or drop their replies, and can delay or cut watches.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -12,19 +13,20 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::RUNTIME;
+use super::{RUNTIME, wait_until};
 
 #[derive(Clone, Debug)]
 pub struct Call {
     pub method: String,
     pub url: String,
     pub body: Value,
-    /// The API server's answer; 0 if the request never reached it.
-    pub code: u16,
+    pub received_at: Instant,
+    /// The status of the API server's answer, if the request reached it.
+    pub status: Option<u16>,
 }
 
 impl Call {
-    /// The Lease and dry runs aside.
+    /// Renewals of the Lease and dry runs don't count as writes.
     pub fn is_write(&self) -> bool {
         self.method != "GET" && !self.url.contains("/leases") && !self.url.contains("dryRun")
     }
@@ -38,11 +40,22 @@ impl Call {
             && (self.url.starts_with("/apis/apps") || self.url.starts_with("/apis/batch") || self.url.contains("/pods"))
     }
 
-    /// A first patch: one that changes a template.
+    /// Whether it is a first patch, which changes a pod template.
     pub fn is_restart(&self) -> bool {
         self.is_workload_write() && self.body["spec"].is_object()
     }
 
+    /// Whether it is a write to a workload that changes no template: a second patch, which gives up
+    /// the ownership of the field, or the deletion of a pod.
+    pub fn is_follow_up(&self) -> bool {
+        self.is_workload_write() && !self.is_restart()
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.status == Some(200)
+    }
+
+    /// The name of the object that it is about.
     pub fn name(&self) -> &str {
         self.url.split('?').next().unwrap().rsplit('/').next().unwrap()
     }
@@ -50,15 +63,15 @@ impl Call {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    None,
+    /// The request is not forwarded, and is answered with this status.
     Fail(u16),
-    /// Never forwarded, never answered.
+    /// The request is neither forwarded nor answered.
     Hang,
-    /// Forwarded, but never answered.
-    Swallow,
+    /// The request is forwarded, but never answered.
+    DropReply,
 }
 
-type Rule = Box<dyn FnMut(&Call) -> Fault + Send>;
+type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
 
 struct Shared {
     upstream: kube::Client,
@@ -77,7 +90,7 @@ pub struct Proxy {
 impl Proxy {
     /// `upstream` has the credentials that requests go on with.
     pub fn start(upstream: kube::Client) -> Self {
-        let rule: Mutex<Rule> = Mutex::new(Box::new(|_| Fault::None));
+        let rule: Mutex<Rule> = Mutex::new(Box::new(|_| None));
         let shared = Arc::new(Shared {
             upstream,
             calls: Mutex::default(),
@@ -92,38 +105,64 @@ impl Proxy {
         proxy
     }
 
+    /// Accepts requests on another socket as well.
     pub fn serve(&self, listener: tokio::net::TcpListener) {
-        let listener = axum::serve::ListenerExt::tap_io(listener, |socket| drop(socket.set_nodelay(true)));
+        let listener = axum::serve::ListenerExt::tap_io(listener, |socket| {
+            let _ = socket.set_nodelay(true);
+        });
         RUNTIME.spawn(
             axum::serve(listener, axum::Router::new().fallback(forward).with_state(self.shared.clone())).into_future(),
         );
     }
 
-    /// The rule sees each request before the API server does, and may block.
-    pub fn set(&self, rule: impl FnMut(&Call) -> Fault + Send + 'static) {
+    /// Replaces the rule that picks faults. It sees each request before the API server does, and may block.
+    pub fn set_rule(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
         *self.shared.rule.lock() = Box::new(rule);
     }
 
-    pub fn delay_watches(&self, of: Option<&'static str>) {
-        self.shared.delayed.send_replace(of);
+    /// Replaces the rule with one that gives `fault` to every request that matches.
+    pub fn inject(&self, fault: Fault, matches: impl Fn(&Call) -> bool + Send + 'static) {
+        self.set_rule(move |call| matches(call).then_some(fault));
+    }
+
+    /// Holds back the events of the watches whose URL has `part` in it, until `clear_faults`.
+    pub fn delay_watches(&self, part: &'static str) {
+        self.shared.delayed.send_replace(Some(part));
     }
 
     pub fn cut_watches(&self) {
         self.shared.cut.send_replace(());
     }
 
-    pub fn heal(&self) {
-        self.set(|_| Fault::None);
-        self.delay_watches(None);
+    pub fn clear_faults(&self) {
+        self.set_rule(|_| None);
+        self.shared.delayed.send_replace(None);
     }
 
     pub fn calls(&self, wanted: impl Fn(&Call) -> bool) -> Vec<Call> {
         self.shared.calls.lock().iter().filter(|call| wanted(call)).cloned().collect()
     }
 
-    /// The workloads whose templates were changed, in order.
+    /// Waits until at least `count` requests match.
+    #[track_caller]
+    pub fn wait_for_calls(&self, what: &str, count: usize, wanted: impl Fn(&Call) -> bool) {
+        wait_until(&format!("{count} of {what}"), || self.calls(&wanted), |calls| calls.len() >= count);
+    }
+
+    #[track_caller]
+    pub fn assert_no_calls(&self, unwanted: impl Fn(&Call) -> bool) {
+        let calls = self.calls(unwanted);
+        assert!(calls.is_empty(), "unexpected requests: {calls:#?}");
+    }
+
+    /// The names of the workloads whose templates were changed, in order.
     pub fn restarts(&self) -> Vec<String> {
-        self.calls(|call| call.is_restart() && call.code == 200).iter().map(|call| call.name().into()).collect()
+        self.calls(|call| call.is_restart() && call.succeeded()).iter().map(|call| call.name().into()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_no_restarts(&self) {
+        self.assert_no_calls(|call| call.is_restart() && call.succeeded());
     }
 }
 
@@ -141,38 +180,49 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
         method: head.method.to_string(),
         url: head.uri.to_string(),
         body: serde_json::from_slice(&body).unwrap_or_default(),
-        code: 0,
+        received_at: Instant::now(),
+        status: None,
     };
     let mut cut = shared.cut.subscribe();
-    // In a task of its own, so that a write is counted even if its sender dies meanwhile.
-    let (inner, sent) = (shared.clone(), call.clone());
+    // The exchange has a task of its own, so that a write is recorded even if its sender dies meanwhile.
+    let (task_shared, mut record) = (shared.clone(), call.clone());
     let exchange = tokio::task::spawn_blocking(move || {
-        let fault = (inner.rule.lock())(&sent);
-        let send = || RUNTIME.block_on(inner.upstream.send(Request::from_parts(head, body.to_vec().into()))).ok();
-        let answer = matches!(fault, Fault::None | Fault::Swallow).then(send).flatten();
-        inner.calls.lock().push(Call { code: answer.as_ref().map_or(0, |answer| answer.status().as_u16()), ..sent });
+        let fault = (task_shared.rule.lock())(&record);
+        let answer = match fault {
+            Some(Fault::Fail(_) | Fault::Hang) => None,
+            Some(Fault::DropReply) | None => {
+                RUNTIME.block_on(task_shared.upstream.send(Request::from_parts(head, body.to_vec().into()))).ok()
+            }
+        };
+        record.status = answer.as_ref().map(|answer| answer.status().as_u16());
+        task_shared.calls.lock().push(record);
         (fault, answer)
     });
-    let (head, body) = match exchange.await.unwrap() {
-        (Fault::Hang | Fault::Swallow, _) => std::future::pending().await,
-        // As the API server does it: inside the stream.
-        (Fault::Fail(410), _) => {
+    let (fault, answer) = exchange.await.unwrap();
+    match fault {
+        Some(Fault::Hang | Fault::DropReply) => std::future::pending().await,
+        // The API server reports an expired watch inside the stream, under a status of 200.
+        Some(Fault::Fail(410)) => {
             return format!("{}\n", json!({"type": "ERROR", "object": failure(410)})).into_response();
         }
-        (Fault::Fail(code), _) => {
+        Some(Fault::Fail(code)) => {
             return (http::StatusCode::from_u16(code).unwrap(), failure(code).to_string()).into_response();
         }
-        (_, None) => return (http::StatusCode::BAD_GATEWAY, failure(502).to_string()).into_response(),
-        (_, Some(answer)) => answer.into_parts(),
+        None => {}
+    }
+    let Some(answer) = answer else {
+        return (http::StatusCode::BAD_GATEWAY, failure(502).to_string()).into_response();
     };
-    let is_watch = call.is_watch();
+    let (head, body) = answer.into_parts();
+    if !call.is_watch() {
+        return Response::from_parts(head, Body::from_stream(body.into_data_stream()));
+    }
     let frames = body.into_data_stream().then(move |frame| {
         let (mut delayed, url) = (shared.delayed.subscribe(), call.url.clone());
         async move {
-            let _ = delayed.wait_for(|of| !is_watch || of.is_none_or(|of| !url.contains(of))).await;
+            let _ = delayed.wait_for(|part| part.is_none_or(|part| !url.contains(part))).await;
             frame
         }
     });
-    let end = async move { if is_watch { drop(cut.changed().await) } else { std::future::pending().await } };
-    Response::from_parts(head, Body::from_stream(frames.take_until(end)))
+    Response::from_parts(head, Body::from_stream(frames.take_until(async move { cut.changed().await })))
 }

@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 
 use crate::harness::objects::Manifest;
 
-fn script(workload: Value, text: &str) -> Value {
-    workload.container(json!({"command": ["sh", "-c", text]}))
+/// Makes a workload's container run a shell script.
+fn with_script(workload: Value, text: &str) -> Value {
+    workload.with_container(json!({"command": ["sh", "-c", text]}))
 }
 
-/// True in a shell that has the link of Service `backend`. The name is ROT13, as hidden as one in an image.
+/// This command succeeds in a shell that has the link of Service `backend`. The variable's name is in
+/// ROT13, so that it is as hidden from the operator as a name inside an image.
 const HAS_LINK: &str = "env | grep -q ^`echo onpxraq_freivpr_ubfg | tr a-z N-ZA-M`=";
 
 /// Keeps kube-proxy from writing rules for a Service that only needs to exist.

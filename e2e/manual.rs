@@ -1,0 +1,57 @@
+//! The pages under `docs/` name everything that a user can meet.
+
+use std::collections::BTreeSet;
+
+use crate::harness::objects::{Manifest, parse_yaml};
+use crate::harness::{read_file, root, servicelinks};
+
+/// Asserts that a page names every value of an enum in one of the report's lists.
+#[track_caller]
+fn assert_page_names_every(page: &str, list: &str, field: &str) {
+    let report_crd = parse_yaml(&read_file("crds/crds.yaml")).remove(2);
+    let status = &report_crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"];
+    let values = status["properties"][list]["items"]["properties"][field]["enum"].items();
+    assert!(values.len() > 5, "{values:?}");
+    let text = read_file(page);
+    for name in values.iter().filter_map(|value| value.as_str()) {
+        assert!(text.contains(&format!("`{name}`")), "{page} does not name the {field} {name}");
+    }
+}
+
+#[test]
+fn every_state_and_reason_is_documented() {
+    assert_page_names_every("docs/states.md", "workloads", "state");
+    assert_page_names_every("docs/states.md", "workloads", "reason");
+}
+
+#[test]
+fn every_rule_is_documented() {
+    assert_page_names_every("docs/rules.md", "findings", "rule");
+}
+
+/// The long flags in `text`, as whole words, so that `--namespace` does not count as `--name`.
+fn flags_in(text: &str) -> BTreeSet<&str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| word.starts_with("--")).collect()
+}
+
+#[test]
+fn every_flag_is_documented() {
+    let pages = std::fs::read_dir(root().join("docs")).unwrap();
+    let manual: String = pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
+    let documented = flags_in(&manual);
+    for command in ["run", "scan", "env"] {
+        let help = servicelinks(&format!("{command} -h"), "").ok();
+        let missing: Vec<_> =
+            flags_in(&help).difference(&documented).copied().filter(|flag| *flag != "--help").collect();
+        assert!(missing.is_empty(), "docs/ does not name these flags of `{command}`: {missing:?}");
+    }
+}
+
+#[test]
+fn every_alert_has_a_runbook() {
+    let runbooks = read_file("docs/runbooks.md");
+    for rule in parse_yaml(&read_file("config/chart/files/alerts.yaml"))[0]["groups"][0]["rules"].items() {
+        let alert = rule["alert"].text();
+        assert!(runbooks.contains(&format!("## {alert}\n")), "docs/runbooks.md has no section for {alert}");
+    }
+}

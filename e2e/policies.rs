@@ -1,0 +1,57 @@
+//! Which policy governs a workload.
+
+use serde_json::{Value, json};
+
+use crate::harness::objects::*;
+use crate::harness::test_env::TestEnv;
+
+/// A cluster policy that enforces in the test's namespaces, with a priority above every other.
+fn cluster_policy(env: &TestEnv) -> Value {
+    let spec = json!({"priority": 99, "namespaceSelector": {"matchLabels": {"test-env": env.name}}});
+    policy("Enforce").with(json!({"kind": "ClusterServiceLinkPolicy", "metadata": {"name": env.name}, "spec": spec}))
+}
+
+/// Waits for the cluster policy to be complete, and asserts that it governs one workload in one namespace.
+#[track_caller]
+fn assert_cluster_policy_governs_one_workload(env: &TestEnv) {
+    let policy = format!("ClusterServiceLinkPolicy/{}", env.name);
+    env.wait_for_condition_of(&policy, "Complete", "True", "Complete");
+    let status = env.get(&policy)["status"].take();
+    assert_eq!(status["namespaces"], 1, "{status}");
+    assert_eq!(status["workloads"]["total"], 1, "{status}");
+}
+
+#[test]
+fn a_namespaced_policy_wins_then_the_higher_priority_then_the_first_name() {
+    let env = TestEnv::new("precedence");
+    let in_tier = |name: &str| deployment(name).with(json!({"metadata": {"labels": {"tier": name}}}));
+    let for_tiers = |name: &str, mode, priority: i32, tiers: &[&str]| {
+        let selector = json!({"matchExpressions": [{"key": "tier", "operator": "In", "values": tiers}]});
+        policy(mode)
+            .with(json!({"metadata": {"name": name}, "spec": {"priority": priority, "workloadSelector": selector}}))
+    };
+    env.create(["low", "high", "rest"].map(in_tier));
+    env.create([
+        for_tiers("a", "Audit", 0, &["low", "high"]),
+        for_tiers("b", "Enforce", 0, &["low"]),
+        for_tiers("c", "Enforce", 1, &["high"]),
+        cluster_policy(&env),
+    ]);
+    let _operator = env.start_operator("");
+    env.wait_for_states(&[("low", "Pending/Audit"), ("high", "Applied/Verified"), ("rest", "Applied/Verified")]);
+    assert_cluster_policy_governs_one_workload(&env);
+    let restarts = env.proxy.restarts();
+    assert_eq!(restarts.len(), 2, "{restarts:?}");
+}
+
+#[test]
+fn a_cluster_policy_never_reaches_the_operators_namespace() {
+    let env = TestEnv::new("own-namespace");
+    env.patch("Namespace/own-namespace-system", json!({"metadata": {"labels": {"test-env": env.name}}}));
+    env.cluster.create("own-namespace-system", &deployment("operator"));
+    env.create([deployment("web"), cluster_policy(&env)]);
+    let _operator = env.start_operator("");
+    env.wait_for_state("web", "Applied/Verified");
+    assert_cluster_policy_governs_one_workload(&env);
+    assert_eq!(env.proxy.restarts(), ["web"]);
+}

@@ -1,0 +1,80 @@
+//! The patches that `scan -o patch` prints, as the real kustomize applies them.
+
+use serde_json::{Value, json};
+
+use crate::harness::objects::*;
+use crate::harness::{assert_contains, kustomize, servicelinks};
+
+/// A strategic merge patch would drop one of this Deployment's two ports.
+fn plain_deployment() -> Value {
+    deployment("plain")
+        .with_container(json!({"ports": [{"containerPort": 53, "protocol": "UDP"}, {"containerPort": 53}]}))
+}
+
+fn init_container(name: &str, argument: &str) -> Value {
+    json!({"name": name, "image": "a", "args": [argument]})
+}
+
+fn manifests() -> String {
+    let init_containers = [init_container("first", ""), init_container("second", "$DB_PORT")];
+    yaml_stream(&[
+        service("db"),
+        plain_deployment(),
+        workload("CronJob", "nightly").with(json!({"metadata": {"namespace": "batch"}})),
+        deployment("dependent")
+            .with_container(env_value("$(DB_SERVICE_HOST):$(DB_SERVICE_PORT)"))
+            .with_pod_spec(json!({"initContainers": init_containers})),
+        deployment("builder").with_container(env_value("${NAME}_SERVICE_HOST")),
+    ])
+}
+
+fn patches_for(source: &str) -> String {
+    servicelinks("scan -o patch -f -", source).ok()
+}
+
+fn apply_patches(folder: &str, source: &str) -> String {
+    kustomize(folder, source, &patches_for(source))
+}
+
+#[test]
+fn a_patch_that_needs_review_and_a_workload_with_no_patch_are_pointed_out() {
+    let patches = patches_for(&manifests());
+    assert_contains(&patches, "# REVIEW Deployment default/dependent");
+    assert_contains(&patches, "# No patch for Deployment default/builder");
+}
+
+#[test]
+fn a_patch_turns_links_off_and_changes_nothing_else() {
+    let objects = parse_yaml(&apply_patches("patch-plain", &manifests()));
+    assert!(objects.contains(&plain_deployment().with_links(false)), "{objects:#?}");
+}
+
+#[test]
+fn a_patch_gives_each_container_of_a_dependent_the_variables_that_it_uses() {
+    let objects = parse_yaml(&apply_patches("patch-dependent", &manifests()));
+    let dependent = objects.iter().find(|object| object["metadata"]["name"] == "dependent").unwrap();
+    let pod = &dependent["spec"]["template"]["spec"];
+    let entries = json!([
+        {"name": "DB_SERVICE_HOST", "value": "db"},
+        {"name": "DB_SERVICE_PORT", "value": "80"},
+        {"name": "TARGET", "value": "$(DB_SERVICE_HOST):$(DB_SERVICE_PORT)"},
+    ]);
+    assert_eq!(pod["containers"][0]["env"], entries);
+    let second =
+        init_container("second", "$DB_PORT").with(json!({"env": [{"name": "DB_PORT", "value": "tcp://db:80"}]}));
+    assert_eq!(pod["initContainers"], json!([init_container("first", ""), second]));
+}
+
+#[test]
+fn every_workload_that_has_a_patch_is_compliant_afterwards() {
+    let scan = servicelinks("scan -o json -f -", &apply_patches("patch-compliant", &manifests())).json();
+    let rows = scan["namespaces"].items().iter().flat_map(|namespace| namespace["workloads"].items());
+    let left: Vec<_> = rows.filter(|row| row["state"] != "Compliant").map(|row| row["name"].text()).collect();
+    assert_eq!(left, ["builder"]);
+}
+
+#[test]
+fn with_nothing_left_to_patch_the_output_still_builds() {
+    let patched = apply_patches("patch-once", &manifests());
+    assert_eq!(apply_patches("patch-twice", &patched), patched);
+}
