@@ -29,4 +29,5 @@ mod rollbacks;
 mod scan_cluster;
 mod scan_files;
 mod scan_patches;
+mod upgrade;
 mod webhook_server;

@@ -7,6 +7,7 @@ pub mod migration;
 pub mod objects;
 pub mod operator;
 pub mod proxy;
+pub mod recording;
 pub mod test_env;
 pub mod tls;
 

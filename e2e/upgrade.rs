@@ -1,0 +1,233 @@
+//! The operator starts on what commit 6dbbb75 stored, in every phase of its ledger. Nothing that had
+//! been patched restarts again, every hold stands, and each open rollout is seen through.
+//!
+//! If one of these tests fails, the change would break an upgrade. Never record its fixture again.
+
+use serde_json::{Map, Value, json};
+
+use crate::harness::objects::*;
+use crate::harness::operator::Operator;
+use crate::harness::test_env::{POLICY, TestEnv};
+use crate::harness::{assert_contains, fake_kubelet, recording, wait_eq, wait_until};
+
+const NO_RESTARTS: [&str; 0] = [];
+
+struct Upgrade {
+    env: TestEnv,
+    operator: Operator,
+    /// The ledger's entries as the operator found them.
+    stored: Map<String, Value>,
+}
+
+impl Upgrade {
+    fn start(recording: &str) -> Self {
+        Self::start_with_flags(recording, "")
+    }
+
+    fn start_with_flags(recording: &str, flags: &str) -> Self {
+        let env = TestEnv::new(&format!("upgrade-{recording}"));
+        let stored = recording::replay(&env, recording);
+        let operator = env.start_operator(flags);
+        env.force_passes(&operator);
+        // An operator that can't read a ledger leaves everything as it is, which must not pass for success.
+        // The edit makes it write the policy's status, so that the recorded status is not what is read.
+        env.patch_policy(json!({"priority": 1}));
+        let status = wait_until(
+            "the policy's status",
+            || env.get(POLICY)["status"].take(),
+            |status| status["observedGeneration"] == 2,
+        );
+        assert!(!status.to_string().contains("LedgerUnreadable"), "{status}");
+        Self { env, operator, stored }
+    }
+
+    /// Asserts that these fields of every ledger entry are still as they were recorded.
+    #[track_caller]
+    fn assert_entries_keep(&self, fields: &[&str]) {
+        let entries = self.env.report()["ledger"]["entries"].take();
+        for (uid, stored) in &self.stored {
+            for field in fields {
+                assert_eq!(entries[uid][field], stored[field], "the {field} of {stored} changed: {}", entries[uid]);
+            }
+        }
+    }
+
+    /// Asserts that the operator has carried on where the last one stopped: it has restarted
+    /// nothing, and has moved no entry on.
+    #[track_caller]
+    fn assert_undisturbed(&self, states: &[(&str, &str)]) {
+        self.assert_entries_keep(&["phase", "template", "reason", "detail", "retries"]);
+        self.env.wait_for_states(states);
+        self.env.proxy.assert_no_restarts();
+    }
+
+    /// Waits for a workload to settle in `state`, and asserts its `enableServiceLinks` and all the
+    /// restarts that this operator has caused.
+    #[track_caller]
+    fn assert_ends<const N: usize>(&self, object: &str, state: &str, links: Option<bool>, restarts: [&str; N]) {
+        // No test changes a template, so a different hash can only come from a change in how it is computed.
+        self.assert_entries_keep(&["template"]);
+        let (_, name) = object.split_once('/').unwrap();
+        self.env.wait_for_state(name, state);
+        self.env.wait_for_rollout(object);
+        self.env.force_passes(&self.operator);
+        self.assert_entries_keep(&["template"]);
+        assert_eq!(self.env.proxy.restarts(), restarts);
+        let workload = self.env.get(object);
+        assert_eq!(workload.links(), links);
+        let managers = workload["metadata"]["managedFields"].to_string();
+        assert!(!managers.contains("f:enableServiceLinks"), "the field still has an owner: {managers}");
+    }
+
+    /// Lets the pods of `web` that hang with links off become ready, until its rollout is over.
+    fn let_pods_start(&self, replicas: usize) {
+        let start_pods = || {
+            let pods = self.env.pods("web");
+            for pod in &pods {
+                if pod["status"]["containerStatuses"][0]["ready"] == false {
+                    fake_kubelet::make_ready(&self.env.cluster, pod);
+                }
+            }
+            let summary = |pod: &Value| (pod.links(), pod["status"]["containerStatuses"][0]["ready"].as_bool());
+            pods.iter().map(summary).collect::<Vec<_>>()
+        };
+        wait_eq("the pods' links and readiness", start_pods, vec![(Some(false), Some(true)); replicas]);
+    }
+}
+
+#[test]
+fn finished_changes_are_left_as_they_are() {
+    let upgrade = Upgrade::start("changed");
+    upgrade.assert_undisturbed(&[
+        ("verified", "Applied/Verified"),
+        ("unverified", "Applied/Unverified"),
+        ("failed-release", "Applied/Unverified"),
+        ("template-only", "Applied/TemplateOnly"),
+        ("nightly", "Applied/Unverified"),
+    ]);
+    assert_contains(&upgrade.env.wait_for_state("failed-release", "Applied/Unverified"), "exited with code 7");
+}
+
+#[test]
+fn a_rollback_and_an_owners_removal_stay_held() {
+    Upgrade::start("held").assert_undisturbed(&[("rolled-back", "RolledBack/Crashed"), ("removed", "RemovedByOwner")]);
+}
+
+#[test]
+fn a_failed_restore_stays_held() {
+    Upgrade::start("restore-failed").assert_undisturbed(&[("web", "RolledBack/Crashed")]);
+}
+
+#[test]
+fn a_rollback_that_the_limit_prevented_is_still_owed() {
+    let upgrade = Upgrade::start_with_flags("still-down", "--exec-limit 128Ki");
+    upgrade.assert_undisturbed(&[("web", "Applied/StillDown")]);
+    upgrade.env.delete("Service/wide");
+    upgrade.env.wait_for_state("web", "RolledBack/StillDown");
+    assert_eq!(upgrade.env.proxy.restarts(), ["web"]);
+}
+
+#[test]
+fn a_finished_restore_is_not_taken_for_the_owners_removal() {
+    let upgrade = Upgrade::start("idle");
+    upgrade.assert_undisturbed(&[("web", "Compliant")]);
+    upgrade.env.patch_policy(json!({"mode": "Enforce"}));
+    upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
+}
+
+#[test]
+fn a_withdrawn_intent_waits_for_its_policy_and_is_then_sent_once() {
+    let upgrade = Upgrade::start("idle-queued");
+    upgrade.assert_undisturbed(&[("web", "Pending/Suspended")]);
+    upgrade.env.patch_policy(json!({"suspend": false}));
+    upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
+}
+
+#[test]
+fn an_owners_release_is_watched_to_its_end() {
+    let upgrade = Upgrade::start("released");
+    upgrade.assert_undisturbed(&[("web", "Applied/Unverified")]);
+    upgrade.let_pods_start(1);
+    upgrade.env.end_soak();
+    upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), NO_RESTARTS);
+}
+
+#[test]
+fn an_unsent_change_is_sent_once() {
+    Upgrade::start("disabling-intent").assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
+}
+
+#[test]
+fn a_change_whose_reply_was_lost_is_not_sent_again() {
+    Upgrade::start("disabling-reply-lost").assert_ends("Deployment/web", "Applied/Verified", Some(false), NO_RESTARTS);
+}
+
+#[test]
+fn a_change_in_mid_rollout_keeps_its_slot_and_is_seen_through() {
+    let upgrade = Upgrade::start("disabling-mid-rollout");
+    upgrade.assert_undisturbed(&[("web", "RollingOut"), ("worker", "Pending/Queued")]);
+    let mut links: Vec<_> = upgrade.env.pods("web").iter().map(Manifest::links).collect();
+    links.sort();
+    assert_eq!(links, [Some(false), Some(true), Some(true)], "one new pod runs beside the two old ones");
+
+    upgrade.let_pods_start(2);
+    upgrade.env.wait_for_state("worker", "Applied/Verified");
+    upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), ["worker"]);
+}
+
+#[test]
+fn a_change_in_its_soak_goes_on_soaking() {
+    let upgrade = Upgrade::start("disabling-soak");
+    upgrade.assert_undisturbed(&[("web", "RollingOut")]);
+    upgrade.assert_entries_keep(&["run"]);
+    upgrade.env.end_soak();
+    upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), NO_RESTARTS);
+}
+
+#[test]
+fn a_change_whose_pods_crashed_unseen_is_rolled_back() {
+    Upgrade::start("disabling-crashed").assert_ends("Deployment/web", "RolledBack/Crashed", None, ["web"]);
+}
+
+#[test]
+fn an_unsent_restore_is_sent_once() {
+    Upgrade::start("restoring-intent").assert_ends("Deployment/web", "Compliant", None, ["web"]);
+}
+
+#[test]
+fn a_restore_in_its_soak_goes_on_soaking() {
+    let upgrade = Upgrade::start("restoring");
+    upgrade.assert_undisturbed(&[("web", "RollingOut")]);
+    upgrade.env.end_soak();
+    upgrade.assert_ends("Deployment/web", "Compliant", None, NO_RESTARTS);
+}
+
+#[test]
+fn an_unsent_return_of_links_to_a_dependent_is_sent_once() {
+    Upgrade::start("returning-intent").assert_ends("Deployment/web", "Skipped/Dependent", None, ["web"]);
+}
+
+#[test]
+fn a_sent_return_of_links_to_a_dependent_is_seen_through() {
+    Upgrade::start("returning").assert_ends("Deployment/web", "Skipped/Dependent", None, NO_RESTARTS);
+}
+
+#[test]
+fn an_unsent_rollback_is_sent_once() {
+    Upgrade::start("undoing-disable-intent").assert_ends("Deployment/web", "RolledBack/Crashed", None, ["web"]);
+}
+
+#[test]
+fn a_sent_rollback_that_is_stuck_on_a_crashed_pod_is_seen_through() {
+    Upgrade::start("undoing-disable").assert_ends("StatefulSet/web", "RolledBack/Crashed", None, NO_RESTARTS);
+}
+
+#[test]
+fn an_unsent_undo_of_a_restore_is_sent_once() {
+    Upgrade::start("undoing-restore-intent").assert_ends("Deployment/web", "RolledBack/Crashed", Some(false), ["web"]);
+}
+
+#[test]
+fn a_sent_undo_of_a_restore_is_seen_through() {
+    Upgrade::start("undoing-restore").assert_ends("Deployment/web", "RolledBack/Crashed", Some(false), NO_RESTARTS);
+}
