@@ -23,6 +23,7 @@ mod owners;
 mod pacing;
 mod packaging;
 mod policies;
+mod pretty_lists;
 mod releases;
 mod restore;
 mod rollbacks;

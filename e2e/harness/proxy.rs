@@ -2,6 +2,7 @@
 //! hang them or drop their replies, and can delay or cut watches.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use axum::body::Body;
@@ -80,6 +81,7 @@ struct Shared {
     /// Watches whose URL has this in it get no events for now.
     delayed: watch::Sender<Option<&'static str>>,
     cut: watch::Sender<()>,
+    pretty_prints: AtomicBool,
 }
 
 pub struct Proxy {
@@ -97,6 +99,7 @@ impl Proxy {
             rule,
             delayed: Default::default(),
             cut: Default::default(),
+            pretty_prints: AtomicBool::new(false),
         });
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -132,6 +135,11 @@ impl Proxy {
 
     pub fn cut_watches(&self) {
         self.shared.cut.send_replace(());
+    }
+
+    /// Has the API server indent its answer to every read but a watch, from now on.
+    pub fn pretty_print_reads(&self) {
+        self.shared.pretty_prints.store(true, Ordering::Relaxed);
     }
 
     pub fn clear_faults(&self) {
@@ -183,6 +191,10 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
         received_at: Instant::now(),
         status: None,
     };
+    if shared.pretty_prints.load(Ordering::Relaxed) && call.method == "GET" && !call.is_watch() {
+        let separator = if head.uri.query().is_some() { '&' } else { '?' };
+        head.uri = format!("{}{separator}pretty=true", head.uri).parse().unwrap();
+    }
     let mut cut = shared.cut.subscribe();
     // The exchange has a task of its own, so that a write is recorded even if its sender dies meanwhile.
     let (task_shared, mut record) = (shared.clone(), call.clone());
