@@ -83,8 +83,9 @@ mod tests {
     }
 
     #[test]
-    fn passes_the_cases_of_kubernetes() {
-        let Some(corpus) = crate::links::corpus("upstream/expansion-cases.json") else { return };
+    #[ignore = "needs SERVICELINKS_CORPUS"]
+    fn passes_the_cases_of_kubernetes_in_the_corpus() {
+        let corpus = crate::links::corpus("upstream/expansion-cases.json");
         let cases = corpus["cases"].as_array().unwrap();
         assert!(!cases.is_empty());
         for case in cases {

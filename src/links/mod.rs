@@ -10,12 +10,11 @@ pub mod variables;
 /// Most names fit inline, which is what keeps the inventory small.
 pub type Str = compact_str::CompactString;
 
-/// Other people's test data, where `SERVICELINKS_CORPUS` names a folder of it.
+/// Reads a file of other projects' test data, from the folder that `SERVICELINKS_CORPUS` names.
 #[cfg(test)]
-pub fn corpus(file: &str) -> Option<serde_json::Value> {
-    let Some(root) = std::env::var_os("SERVICELINKS_CORPUS") else {
-        eprintln!("skipped: SERVICELINKS_CORPUS is not set");
-        return None;
-    };
-    Some(serde_json::from_slice(&std::fs::read(std::path::Path::new(&root).join(file)).unwrap()).unwrap())
+pub fn corpus(file: &str) -> serde_json::Value {
+    let root = std::env::var_os("SERVICELINKS_CORPUS").expect("SERVICELINKS_CORPUS must name the corpus folder");
+    let path = std::path::Path::new(&root).join(file);
+    let bytes = std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    serde_json::from_slice(&bytes).unwrap()
 }

@@ -204,8 +204,9 @@ pub mod tests {
     }
 
     #[test]
-    fn passes_the_cases_of_kubernetes() {
-        let Some(corpus) = crate::links::corpus("upstream/envvars-cases.json") else { return };
+    #[ignore = "needs SERVICELINKS_CORPUS"]
+    fn passes_the_cases_of_kubernetes_in_the_corpus() {
+        let corpus = crate::links::corpus("upstream/envvars-cases.json");
         let mut got = Vec::new();
         for service in corpus["services"].as_array().unwrap() {
             // Upstream tests a stored Service with no address; only a manifest has one in real life.
