@@ -94,7 +94,7 @@ pub(super) fn check(subject: &Subject, analysis: &mut Analysis) {
                     )
                 };
                 links
-                    .family(&prefix.to_ascii_lowercase())
+                    .services_with_prefix(&prefix.to_ascii_lowercase())
                     .take(8)
                     .for_each(|service| add(service, Severity::Warning, true, &cause));
             } else {

@@ -55,8 +55,12 @@ pub fn size(
         Level::Warning => Severity::Warning,
         Level::Critical | Level::OverLimit => Severity::Error,
     };
-    let mut costs: Vec<_> =
-        scope.namespace.links.iter().map(|(name, service)| (Reverse((service.count(), name.len())), name)).collect();
+    let mut costs: Vec<_> = scope
+        .namespace
+        .links
+        .iter()
+        .map(|(name, service)| (Reverse((service.variable_count(), name.len())), name))
+        .collect();
     if costs.len() > 3 {
         costs.select_nth_unstable(3);
         costs.truncate(3);
@@ -80,7 +84,7 @@ pub fn clashes(scope: &Scope) -> Vec<Finding> {
             .about(variable, Some(service))
     };
     let mut findings = Vec::new();
-    for variable in links.shared() {
+    for variable in links.ambiguous_variables() {
         let givers: Vec<_> = links.services_defining(variable).collect();
         let values: Vec<_> =
             givers.iter().map(|(service, link)| format!("{} (Service {service})", link.value)).collect();

@@ -17,7 +17,7 @@ use crate::api::policy::Kind;
 use crate::checks::ingest::workload_object;
 use crate::cluster::paths::path_of;
 use crate::inventory::resource::Resource;
-use crate::links::environment::{ConfigMaps, Definition, Environment, Surroundings};
+use crate::links::environment::{ConfigMaps, Definition, Environment, NamespaceContext, ServiceLinks};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -166,14 +166,17 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         if args.files.is_empty() { from_cluster(&args).await? } else { from_files(&args)? };
     let container = choose(&pod, &args)?;
     let links = snapshot.inventory.namespaces.remove(namespace.as_str()).unwrap_or_default().links;
-    let around = Surroundings {
+    let context = NamespaceContext {
         namespace: &namespace,
         links: &links,
         api_server: &snapshot.inventory.api_server(),
         config_maps: &config_maps,
     };
-    let links_on = pod.enable_service_links != Some(false);
-    let (now, off) = (Environment::new(container, &around, links_on), Environment::new(container, &around, false));
+    let service_links = if pod.enable_service_links == Some(false) { ServiceLinks::Off } else { ServiceLinks::On };
+    let (now, off) = (
+        Environment::new(container, &context, service_links),
+        Environment::new(container, &context, ServiceLinks::Off),
+    );
     let rows = now.variables.iter().filter_map(|(name, definitions)| {
         let (definition, weaker) = definitions.split_last()?;
         let with_links_off = Some(off.get(name)).filter(|then| *then != Some(definition));
@@ -191,8 +194,7 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
                 "{}",
                 clean(format_args!(
                     "{kind} {namespace}/{name}, container {}; links are {}",
-                    container.name,
-                    if links_on { "on" } else { "off" }
+                    container.name, service_links
                 ))
             )?;
             table(&rows, &now, &off, out)?;
@@ -200,7 +202,7 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     }
     out.flush()?;
     snapshot.warnings.extend(
-        now.unread
+        now.unread_sources
             .iter()
             .map(|source| format!("{source} was not read, and may set or override any variable that env doesn't")),
     );

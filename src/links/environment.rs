@@ -3,26 +3,37 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, EnvVarSource};
+use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVar, EnvVarSource};
 use serde::Serialize;
 
 use super::expand::{expand, references};
 use super::services::{API_SERVER, Links};
 use super::variables::{LinkedService, UNKNOWN_IP};
 
-/// Expansion can double a value with every entry. The kernel refuses any string over 128 KiB.
-const LONGEST: usize = 1 << 20;
+/// Expansion can double a value with every entry, so it is given up beyond this size. No container
+/// could start with such a value: the kernel refuses any string over 128 KiB.
+const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
 /// The `data` of the ConfigMaps that could be read, by name.
 pub type ConfigMaps = BTreeMap<String, BTreeMap<String, String>>;
 
-pub struct Surroundings<'a> {
+/// The effect of a pod's `enableServiceLinks`.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum ServiceLinks {
+    On,
+    Off,
+}
+
+/// What a container's environment depends on, outside its own spec.
+pub struct NamespaceContext<'a> {
     pub namespace: &'a str,
     pub links: &'a Links,
     pub api_server: &'a LinkedService,
     pub config_maps: &'a ConfigMaps,
 }
 
+/// One value for a variable, and where it comes from.
 #[derive(Serialize, Clone, Debug, PartialEq)]
 pub struct Definition {
     /// `None` where it can't be known.
@@ -53,36 +64,26 @@ pub struct Environment {
     pub variables: BTreeMap<String, Vec<Definition>>,
     pub command: Vec<String>,
     pub args: Vec<String>,
-    /// Sources that may set further names.
-    pub unread: Vec<String>,
+    /// The `envFrom` sources that were not read, and so may set further names.
+    pub unread_sources: Vec<String>,
 }
 
 impl Environment {
-    pub fn new(container: &Container, around: &Surroundings, links_on: bool) -> Self {
-        let mut this = Self::default();
-        this.add_links(around, links_on);
+    /// Applies the sources from weakest to strongest: links, then `envFrom`, then `env`.
+    pub fn new(container: &Container, context: &NamespaceContext, links: ServiceLinks) -> Self {
+        let mut environment = Self::default();
+        environment.add_links(context, links);
         for source in container.env_from.iter().flatten() {
-            let prefix = source.prefix.as_deref().unwrap_or_default();
-            if let Some(map) = &source.config_map_ref {
-                let origin = format!("configmap/{}", map.name);
-                match around.config_maps.get(&map.name) {
-                    Some(data) => data.iter().for_each(|(key, value)| {
-                        this.define(format!("{prefix}{key}"), Definition::known(value, origin.clone()))
-                    }),
-                    None => this.unread.push(origin),
-                }
-            }
-            this.unread.extend(source.secret_ref.iter().map(|secret| format!("secret/{}", secret.name)));
+            environment.add_env_from(source, context);
         }
         for var in container.env.iter().flatten() {
-            if let Some(definition) = this.declared(var, around) {
-                this.define(var.name.clone(), definition);
+            if let Some(definition) = environment.resolve(var, context) {
+                environment.define(var.name.clone(), definition);
             }
         }
-        let expanded =
-            |list: &Option<Vec<String>>| list.iter().flatten().map(|text| this.expanded(text).text().into()).collect();
-        (this.command, this.args) = (expanded(&container.command), expanded(&container.args));
-        this
+        environment.command = environment.expand_all(container.command.as_deref().unwrap_or_default());
+        environment.args = environment.expand_all(container.args.as_deref().unwrap_or_default());
+        environment
     }
 
     pub fn get(&self, name: &str) -> Option<&Definition> {
@@ -93,53 +94,90 @@ impl Environment {
         self.variables.entry(name).or_default().push(definition);
     }
 
-    fn add_links(&mut self, around: &Surroundings, links_on: bool) {
-        let local =
-            around.links.iter().filter(|_| links_on).map(|(name, service)| (name, service, format!("service/{name}")));
-        let is_replaced = links_on && around.links.get(API_SERVER).is_some();
-        let api_server =
-            (!is_replaced).then(|| (API_SERVER, around.api_server, format!("service/default/{API_SERVER}")));
-        for (name, service, origin) in local.chain(api_server) {
-            for variable in service.variables(name) {
-                let definition = match self.variables.remove(variable.name.as_str()).and_then(|mut rival| rival.pop()) {
-                    Some(rival) => Definition::unknown(
-                        format!("<{} or {}>", rival.text(), variable.value),
-                        format!("{} or {origin}", rival.origin),
-                    ),
-                    None if variable.value.contains(UNKNOWN_IP) => {
-                        Definition::unknown(variable.value.into(), origin.clone())
-                    }
-                    None => Definition::known(&variable.value, origin.clone()),
-                };
-                self.define(variable.name.into(), definition);
+    fn add_links(&mut self, context: &NamespaceContext, links: ServiceLinks) {
+        if links == ServiceLinks::On {
+            for (name, service) in context.links.iter() {
+                self.add_service(name, service, &format!("service/{name}"));
             }
         }
-    }
-
-    fn declared(&self, var: &EnvVar, around: &Surroundings) -> Option<Definition> {
-        match (&var.value_from, var.value.as_deref().unwrap_or_default()) {
-            (Some(source), "") => from_source(source, around).map(|mut definition| {
-                // If an optional source lacks the key, what the name had before shows through.
-                if let (true, Some(hint), Some(weaker)) = (is_optional(var), &mut definition.hint, self.get(&var.name))
-                {
-                    *hint = format!("{hint} or {}", weaker.text());
-                }
-                definition
-            }),
-            (_, text) => Some(self.expanded(text)),
+        // Every container gets the API server's variables, unless a local Service of that name takes its place.
+        let is_replaced = links == ServiceLinks::On && context.links.get(API_SERVER).is_some();
+        if !is_replaced {
+            self.add_service(API_SERVER, context.api_server, &format!("service/default/{API_SERVER}"));
         }
     }
 
-    fn expanded(&self, text: &str) -> Definition {
-        let inserted: usize = references(text).filter_map(|name| self.get(name)).map(|found| found.text().len()).sum();
-        if inserted > LONGEST {
+    fn add_service(&mut self, name: &str, service: &LinkedService, origin: &str) {
+        for variable in service.variables(name) {
+            let from_other_service = self.variables.remove(variable.name.as_str()).and_then(|mut all| all.pop());
+            let definition = match from_other_service {
+                // The kubelet picks between two Services at random, so neither shadows the other.
+                Some(other) => Definition::unknown(
+                    format!("<{} or {}>", other.text(), variable.value),
+                    format!("{} or {origin}", other.origin),
+                ),
+                None if variable.value.contains(UNKNOWN_IP) => {
+                    Definition::unknown(variable.value.into(), origin.into())
+                }
+                None => Definition::known(&variable.value, origin.into()),
+            };
+            self.define(variable.name.into(), definition);
+        }
+    }
+
+    fn add_env_from(&mut self, source: &EnvFromSource, context: &NamespaceContext) {
+        let prefix = source.prefix.as_deref().unwrap_or_default();
+        if let Some(config_map) = &source.config_map_ref {
+            let origin = format!("configmap/{}", config_map.name);
+            match context.config_maps.get(&config_map.name) {
+                Some(data) => {
+                    for (key, value) in data {
+                        self.define(format!("{prefix}{key}"), Definition::known(value, origin.clone()));
+                    }
+                }
+                None => self.unread_sources.push(origin),
+            }
+        }
+        if let Some(secret) = &source.secret_ref {
+            self.unread_sources.push(format!("secret/{}", secret.name));
+        }
+    }
+
+    /// What an `env` entry defines. `None` if its source is optional and is known to lack the key.
+    fn resolve(&self, var: &EnvVar, context: &NamespaceContext) -> Option<Definition> {
+        let value = var.value.as_deref().unwrap_or_default();
+        let source = match &var.value_from {
+            Some(source) if value.is_empty() => source,
+            _ => return Some(self.expand(value)),
+        };
+        let mut definition = resolve_value_from(source, context)?;
+        // If an optional source turns out to lack the key, the variable keeps its earlier value.
+        if is_optional(var)
+            && let Some(hint) = &mut definition.hint
+            && let Some(earlier) = self.get(&var.name)
+        {
+            *hint = format!("{hint} or {}", earlier.text());
+        }
+        Some(definition)
+    }
+
+    fn expand(&self, text: &str) -> Definition {
+        let inserted_bytes: usize =
+            references(text).filter_map(|name| self.get(name)).map(|definition| definition.text().len()).sum();
+        if inserted_bytes > MAX_EXPANDED_BYTES {
             return Definition::unknown("<too long for any container to start>".into(), "env".into());
         }
-        // A name that we don't have may still come from a source that we didn't read.
-        let is_known =
-            references(text).all(|name| self.get(name).map_or(self.unread.is_empty(), |found| found.value.is_some()));
+        let is_known = references(text).all(|name| match self.get(name) {
+            Some(definition) => definition.value.is_some(),
+            // A name that we don't have may still come from a source that we didn't read.
+            None => self.unread_sources.is_empty(),
+        });
         let value = expand(text, |name| self.get(name).map(Definition::text));
         if is_known { Definition::known(&value, "env".into()) } else { Definition::unknown(value, "env".into()) }
+    }
+
+    fn expand_all(&self, texts: &[String]) -> Vec<String> {
+        texts.iter().map(|text| self.expand(text).text().into()).collect()
     }
 }
 
@@ -153,28 +191,27 @@ pub fn is_optional(var: &EnvVar) -> bool {
     })
 }
 
-fn from_source(source: &EnvVarSource, around: &Surroundings) -> Option<Definition> {
+fn resolve_value_from(source: &EnvVarSource, context: &NamespaceContext) -> Option<Definition> {
     if let Some(map) = &source.config_map_key_ref {
         let origin = format!("configmap/{}", map.name);
-        return match around.config_maps.get(&map.name).and_then(|data| data.get(&map.key)) {
+        return match context.config_maps.get(&map.name).and_then(|data| data.get(&map.key)) {
             Some(value) => Some(Definition::known(value, origin)),
-            None if map.optional == Some(true) && around.config_maps.contains_key(&map.name) => None,
+            None if map.optional == Some(true) && context.config_maps.contains_key(&map.name) => None,
             None => Some(Definition::unknown(format!("<key {}, not found>", map.key), origin)),
         };
     }
-    Some(match (&source.secret_key_ref, &source.field_ref, &source.resource_field_ref) {
-        (Some(secret), ..) => {
-            Definition::unknown(format!("<key {}, not read>", secret.key), format!("secret/{}", secret.name))
+    if let Some(secret) = &source.secret_key_ref {
+        return Some(Definition::unknown(format!("<key {}, not read>", secret.key), format!("secret/{}", secret.name)));
+    }
+    if let Some(field) = &source.field_ref {
+        let origin = format!("field/{}", field.field_path);
+        if field.field_path == "metadata.namespace" {
+            return Some(Definition::known(context.namespace, origin));
         }
-        (_, Some(field), _) if field.field_path == "metadata.namespace" => {
-            Definition::known(around.namespace, "field/metadata.namespace".into())
-        }
-        (_, Some(field), _) => {
-            Definition::unknown(format!("<{}>", field.field_path), format!("field/{}", field.field_path))
-        }
-        (.., Some(resource)) => {
-            Definition::unknown(format!("<{}>", resource.resource), format!("resource/{}", resource.resource))
-        }
-        _ => Definition::unknown("<from a file>".into(), "file".into()),
-    })
+        return Some(Definition::unknown(format!("<{}>", field.field_path), origin));
+    }
+    if let Some(field) = &source.resource_field_ref {
+        return Some(Definition::unknown(format!("<{}>", field.resource), format!("resource/{}", field.resource)));
+    }
+    Some(Definition::unknown("<from a file>".into(), "file".into()))
 }

@@ -7,26 +7,27 @@ enum Piece<'a> {
 }
 
 fn pieces(mut rest: &str) -> impl Iterator<Item = Piece<'_>> {
-    // Once no `)` is left, don't search for one again at every `$(`.
-    let mut closable = true;
+    // Once no `)` is left, searching for one again at every `$(` would take quadratic time.
+    let mut may_have_close = true;
     std::iter::from_fn(move || {
-        let (piece, used) = match rest.as_bytes() {
+        let (piece, length) = match rest.as_bytes() {
             [] => return None,
             [b'$', b'$', ..] => (Piece::Text("$"), 2),
-            [b'$', b'(', ..] => match closable.then(|| rest.find(')')).flatten() {
-                Some(close) => (Piece::Reference(&rest[2..close]), close + 1),
-                None => {
-                    closable = false;
+            [b'$', b'(', ..] => {
+                if may_have_close && let Some(close) = rest.find(')') {
+                    (Piece::Reference(&rest[2..close]), close + 1)
+                } else {
+                    may_have_close = false;
                     (Piece::Text("$("), 2)
                 }
-            },
+            }
             [b'$', ..] => (Piece::Text("$"), 1),
             _ => {
                 let end = rest.find('$').unwrap_or(rest.len());
                 (Piece::Text(&rest[..end]), end)
             }
         };
-        rest = &rest[used..];
+        rest = &rest[length..];
         Some(piece)
     })
 }

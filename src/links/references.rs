@@ -7,6 +7,7 @@ use memchr::memmem;
 use super::Str;
 use super::variables::is_link_shaped;
 
+/// How the text around a name suggests that the program uses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Usage {
     /// The program may read it.
@@ -17,133 +18,178 @@ pub enum Usage {
     Built,
 }
 
+/// A word that has the shape of a link's name, or of a piece of one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Word {
     pub name: Str,
     pub usage: Usage,
 }
 
-/// Sorted, and each once.
+/// The words in `text` that may refer to a link, sorted and without repeats.
 pub fn words(text: &str) -> Vec<Word> {
     let mut found = Vec::new();
+    // Every form that is recognised below has one of these characters, and most short texts have neither.
     if !text.contains(['_', '{']) {
         return found;
     }
     for needle in ["_PORT", "_SERVICE_HOST"] {
         let mut end = 0;
-        for at in memmem::find_iter(text.as_bytes(), needle) {
-            if at < end {
+        for offset in memmem::find_iter(text.as_bytes(), needle) {
+            let is_in_previous_word = offset < end;
+            if is_in_previous_word {
                 continue;
             }
-            let start = at - text[..at].bytes().rev().take_while(is_word).count();
-            end = at + text[at..].bytes().take_while(is_word).count();
-            found.extend(classify(&text[..start], &text[start..end], &text[end..]));
+            let start = offset - text[..offset].bytes().rev().take_while(is_word_byte).count();
+            end = offset + text[offset..].bytes().take_while(is_word_byte).count();
+            if let Some(word) = classify(&text[..start], &text[start..end], &text[end..]) {
+                found.push(word);
+            }
         }
     }
-    found.extend(relaxed(text));
+    found.extend(dotted_properties(text));
     found.sort();
     found.dedup();
     found
 }
 
-fn is_word(byte: &u8) -> bool {
+fn is_word_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
+/// Decides from the text on either side of `word` how it is used. `None` if it refers to no link.
 fn classify(before: &str, word: &str, after: &str) -> Option<Word> {
     let word = match word.as_bytes() {
-        // In `\nDB_PORT` the first letter is an escape.
+        // In `\nDB_PORT` the first letter belongs to the escape, not to the name.
         [b'n' | b't', ..] if before.ends_with('\\') => &word[1..],
-        // supervisord's syntax
+        // supervisord reads the variable X as `%(ENV_X)s`.
         [b'E', b'N', b'V', b'_', ..] if before.ends_with("%(") => &word[4..],
         _ => word,
     };
-    if is_link_shaped(word) && !word.ends_with('_') {
-        let is_url = word.ends_with("_PORT") && !word.ends_with("_SERVICE_PORT") && !word.contains("_PORT_");
-        if is_url && is_given_a_number(before, after) {
-            return None;
-        }
-        let usage = if is_url && wants_a_number(before, after) { Usage::Number } else { Usage::Named };
-        return Some(Word { name: word.into(), usage });
+    if !is_link_shaped(word) || word.ends_with('_') {
+        return piece_of_built_name(word, after);
+    }
+    // The link `X_PORT` holds a URL such as `tcp://10.0.0.1:80`, though its name suggests a number.
+    let holds_url = word.ends_with("_PORT") && !word.ends_with("_SERVICE_PORT") && !word.contains("_PORT_");
+    if holds_url && is_assigned_a_number(before, after) {
+        return None;
+    }
+    let usage = if holds_url && wants_a_number(before, after) { Usage::Number } else { Usage::Named };
+    Some(Word { name: word.into(), usage })
+}
+
+/// Recognises the fixed part of a name that a program completes at run time, as in `${NAME}_SERVICE_HOST`.
+fn piece_of_built_name(word: &str, after: &str) -> Option<Word> {
+    let (service, suffix) = word.split_at(start_of_link_suffix(word, after)?);
+    // The API server's variables stay when links are turned off.
+    if service == "KUBERNETES" {
+        return None;
+    }
+    Some(Word { name: suffix.chars().take(80).collect(), usage: Usage::Built })
+}
+
+fn start_of_link_suffix(word: &str, after: &str) -> Option<usize> {
+    if let Some(start) = word.find("_SERVICE_PORT")
+        && matches!(word.as_bytes().get(start + "_SERVICE_PORT".len()), None | Some(b'_'))
+    {
+        return Some(start);
+    }
+    if word.trim_end_matches('_').ends_with("_SERVICE_HOST") {
+        return word.rfind("_SERVICE_HOST");
     }
     // `${SERVICE}_PORT_80_TCP_ADDR` lacks its start, and `DB_PORT_${PORT}_TCP_ADDR` its middle.
     let lacks_start = word.starts_with("_PORT_") && is_link_shaped(&format!("X{word}"));
-    let rest = after
-        .get(..after.floor_char_boundary(48))
-        .unwrap_or_default()
-        .split(char::is_whitespace)
-        .next()
-        .unwrap_or_default();
-    let lacks_middle =
-        word.ends_with("_PORT_") && ["_TCP", "_UDP", "_SCTP"].iter().any(|protocol| rest.contains(protocol));
-    let at = match (word.find("_SERVICE_PORT"), word.rfind("_SERVICE_HOST")) {
-        (Some(at), _) if matches!(word.as_bytes().get(at + "_SERVICE_PORT".len()), None | Some(b'_')) => at,
-        (_, Some(at)) if word.trim_end_matches('_').ends_with("_SERVICE_HOST") => at,
-        _ => word.find("_PORT_").filter(|_| lacks_start || lacks_middle)?,
-    };
-    (&word[..at] != "KUBERNETES").then(|| Word { name: word[at..].chars().take(80).collect(), usage: Usage::Built })
+    let lacks_middle = word.ends_with("_PORT_") && continues_with_protocol(after);
+    if lacks_start || lacks_middle { word.find("_PORT_") } else { None }
 }
 
+fn continues_with_protocol(after: &str) -> bool {
+    let nearby = &after[..after.floor_char_boundary(48)];
+    let rest_of_name = nearby.split(char::is_whitespace).next().unwrap_or_default();
+    ["_TCP", "_UDP", "_SCTP"].iter().any(|protocol| rest_of_name.contains(protocol))
+}
+
+/// Digits that go on as an address or a word, as in `10.0.0.1` or `30s`, are not a number.
 fn starts_with_number(text: &str) -> bool {
     let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
     rest.len() < text.len() && !rest.starts_with(|c: char| c.is_ascii_alphabetic() || matches!(c, '.' | ':'))
 }
 
 /// `DB_PORT=5432` and `"DB_PORT": 5432` set the name; they don't read it.
-fn is_given_a_number(before: &str, after: &str) -> bool {
+fn is_assigned_a_number(before: &str, after: &str) -> bool {
     let value = after.trim_start_matches(['"', '\'', ' ']).strip_prefix(['=', ':']);
     !before.ends_with(['$', '{', '('])
         && value.is_some_and(|value| starts_with_number(value.trim_start_matches(['"', '\'', ' '])))
 }
 
+/// Whether the name stands where only a port number can work.
 fn wants_a_number(before: &str, after: &str) -> bool {
-    // In bash, `${X:6}` drops the `tcp://`.
+    // In bash, `${X:6}` drops the `tcp://`. It must be ruled out first, since it looks like a default of 6.
     if matches!(after.as_bytes(), [b':', b'0'..=b'9', b'}', ..]) {
         return false;
     }
-    // `${X:-6379}`, `${X:6379}`, `getenv("X", 6379)`, `env.X || 6379`
-    let default =
-        [":-", ":=", ":", "-", "=", "\",", "',", " ||", " ??"].iter().find_map(|lead| after.strip_prefix(lead));
-    if default.is_some_and(|default| starts_with_number(default.trim_start_matches(['"', '\'', ' ']))) {
+    if has_numeric_default(after) {
         return true;
     }
     // `${X##*:}` takes the URL apart, and so relies on it.
     if after.starts_with(['#', '%', '/', ':']) && before.ends_with('{') {
         return false;
     }
-    let line = &before[before.floor_char_boundary(before.len().saturating_sub(64))..];
-    let line = line.rsplit('\n').next().unwrap_or_default().to_ascii_lowercase();
-    let Some(lead) = ["${", "$(", "$"].iter().find_map(|sigil| line.strip_suffix(sigil)) else {
-        // `int(os.environ["X"])`, but not `int(os.environ["X"].split(":")[2])`
-        let lead = line.trim_end_matches(['"', '\'', '(', '[', '.']);
-        let readers = ["os.environ.get", "os.environ", "os.getenv", "system.getenv", "process.env"];
-        let call = readers.iter().find_map(|reader| lead.strip_suffix(reader)).and_then(|call| call.strip_suffix('('));
-        let function = call.and_then(|call| call.rsplit(|c: char| !c.is_ascii_alphabetic()).next());
-        return matches!(function, Some("int" | "parseint" | "atoi" | "number"))
-            && !after.trim_start_matches(['"', '\'', ']', ')']).starts_with(['.', '[']);
-    };
-    // `host:$X`, but not the fallback in `${A:${X}}`
-    if let Some(host) = lead.strip_suffix(':') {
-        let stem = host.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'));
-        if (stem.len() < host.len() && !stem.ends_with('{')) || host.ends_with(['}', ')', ']']) {
-            return true;
-        }
+    let nearby = &before[before.floor_char_boundary(before.len().saturating_sub(64))..];
+    let line = nearby.rsplit('\n').next().unwrap_or_default().to_ascii_lowercase();
+    match ["${", "$(", "$"].iter().find_map(|sigil| line.strip_suffix(sigil)) {
+        Some(before_sigil) => ends_with_host_and_colon(before_sigil) || ends_with_port_option(before_sigil),
+        None => is_parsed_as_integer(&line, after),
     }
-    let key = lead.trim_end_matches(['"', '\'', ' ', '=', ':']);
-    let key = key.rsplit([' ', '"', '\'']).next().unwrap_or_default();
-    // `DB_PORT=$DB_PORT` only hands the link on.
-    matches!(key, "-p" | "port" | "listen") || key.ends_with("-port") || key.ends_with(".port")
+}
+
+/// Matches `${X:-6379}`, `${X:6379}`, `getenv("X", 6379)` and `env.X || 6379`.
+fn has_numeric_default(after: &str) -> bool {
+    let operators = [":-", ":=", ":", "-", "=", "\",", "',", " ||", " ??"];
+    let default = operators.iter().find_map(|operator| after.strip_prefix(operator));
+    default.is_some_and(|default| starts_with_number(default.trim_start_matches(['"', '\'', ' '])))
+}
+
+/// Matches `host:$X` and `${HOST}:$X`, but not the fallback in `${A:${X}}`.
+fn ends_with_host_and_colon(text: &str) -> bool {
+    let Some(text) = text.strip_suffix(':') else { return false };
+    let before_host = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'));
+    let is_literal_host = before_host.len() < text.len() && !before_host.ends_with('{');
+    let is_computed_host = text.ends_with(['}', ')', ']']);
+    is_literal_host || is_computed_host
+}
+
+/// Matches `-p $X`, `--db-port=$X` and `port: $X`, but not `DB_PORT=$DB_PORT`, which only hands the link on.
+fn ends_with_port_option(text: &str) -> bool {
+    let text = text.trim_end_matches(['"', '\'', ' ', '=', ':']);
+    let option = text.rsplit([' ', '"', '\'']).next().unwrap_or_default();
+    matches!(option, "-p" | "port" | "listen") || option.ends_with("-port") || option.ends_with(".port")
+}
+
+/// Matches `int(os.environ["X"])`, but not `int(os.environ["X"].split(":")[2])`, which expects the URL.
+fn is_parsed_as_integer(lowercase_before: &str, after: &str) -> bool {
+    let before = lowercase_before.trim_end_matches(['"', '\'', '(', '[', '.']);
+    let getters = ["os.environ.get", "os.environ", "os.getenv", "system.getenv", "process.env"];
+    let call = getters.iter().find_map(|getter| before.strip_suffix(getter)).and_then(|call| call.strip_suffix('('));
+    let function = call.and_then(|call| call.rsplit(|c: char| !c.is_ascii_alphabetic()).next());
+    matches!(function, Some("int" | "parseint" | "atoi" | "number"))
+        && !after.trim_start_matches(['"', '\'', ']', ')']).starts_with(['.', '['])
 }
 
 /// Spring and Quarkus resolve `${db.service.host}` from `DB_SERVICE_HOST`.
-fn relaxed(text: &str) -> impl Iterator<Item = Word> {
-    memmem::find_iter(text.as_bytes(), "${").filter_map(|at| {
-        let key = text[at + 2..].bytes().take(160);
-        let key = key.take_while(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b"._-".contains(b));
-        let name: Str =
-            key.map(|b| if b.is_ascii_alphanumeric() { char::from(b.to_ascii_uppercase()) } else { '_' }).collect();
-        (name.contains("_SERVICE_") && is_link_shaped(&name)).then_some(Word { name, usage: Usage::Named })
-    })
+fn dotted_properties(text: &str) -> impl Iterator<Item = Word> {
+    memmem::find_iter(text.as_bytes(), "${")
+        .map(|offset| property_as_variable(&text[offset + "${".len()..]))
+        .filter(|name| name.contains("_SERVICE_") && is_link_shaped(name))
+        .map(|name| Word { name, usage: Usage::Named })
+}
+
+/// The variable that stands for the property which `text` starts with.
+fn property_as_variable(text: &str) -> Str {
+    text.bytes()
+        .take(160)
+        .take_while(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-".contains(byte))
+        .map(|byte| if byte.is_ascii_alphanumeric() { char::from(byte.to_ascii_uppercase()) } else { '_' })
+        .collect()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use super::variables::{LinkedService, Variable, splits};
 /// The Service whose variables every container gets, from the namespace `default`.
 pub const API_SERVER: &str = "kubernetes";
 
+/// How much a namespace's links add to each container's environment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Figures {
     pub services: i64,
@@ -21,7 +22,14 @@ pub struct Figures {
 pub struct Links {
     services: BTreeMap<Str, LinkedService>,
     /// Names that more than one Service gives. Each counts once, at its longest value.
-    shared: BTreeSet<Str>,
+    ambiguous: BTreeSet<Str>,
+    variables: i64,
+    bytes: i64,
+}
+
+/// What one Service's variable adds to the totals, given the other Services that define the same name.
+struct Contribution {
+    other_services: usize,
     variables: i64,
     bytes: i64,
 }
@@ -33,45 +41,61 @@ impl Links {
             return false;
         }
         if let Some(old) = self.services.remove(name) {
-            self.count(name, &old, -1);
+            self.subtract_from_totals(name, &old);
         }
         if let Some(new) = new {
-            self.count(name, &new, 1);
+            self.add_to_totals(name, &new);
             self.services.insert(name.into(), new);
         }
         true
     }
 
-    fn count(&mut self, name: &str, service: &LinkedService, sign: i64) {
+    fn add_to_totals(&mut self, name: &str, service: &LinkedService) {
         for variable in service.variables(name) {
-            let (rivals, variables, bytes) = self.share(name, &variable);
-            self.variables += sign * variables;
-            self.bytes += sign * bytes;
-            if rivals == 1 && sign > 0 {
-                self.shared.insert(variable.name);
-            } else if rivals == 1 {
-                self.shared.remove(&variable.name);
+            let contribution = self.contribution(name, &variable);
+            self.variables += contribution.variables;
+            self.bytes += contribution.bytes;
+            if contribution.other_services == 1 {
+                self.ambiguous.insert(variable.name);
             }
         }
     }
 
-    /// How many other Services give this variable, and what it adds to theirs in number and bytes.
-    fn share(&self, name: &str, variable: &Variable) -> (usize, i64, i64) {
-        let rivals = self.other_services_defining(&variable.name, name);
-        let (count, most) = rivals.fold((0, 0), |(count, most), (_, rival)| (count + 1, rival.cost().max(most)));
-        (count, i64::from(count == 0), (variable.cost() - most).max(0))
+    fn subtract_from_totals(&mut self, name: &str, service: &LinkedService) {
+        for variable in service.variables(name) {
+            let contribution = self.contribution(name, &variable);
+            self.variables -= contribution.variables;
+            self.bytes -= contribution.bytes;
+            if contribution.other_services == 1 {
+                self.ambiguous.remove(&variable.name);
+            }
+        }
     }
 
-    fn other_services_defining(&self, variable: &str, except: &str) -> impl Iterator<Item = (&str, Variable)> {
-        splits(variable).filter(move |(name, _)| name != except).filter_map(move |(name, suffix)| {
-            let (name, service) = self.services.get_key_value(&name)?;
-            Some((name.as_str(), Variable { name: variable.into(), value: service.value(suffix)? }))
-        })
+    fn contribution(&self, service: &str, variable: &Variable) -> Contribution {
+        let mut other_services = 0;
+        let mut highest_cost = 0;
+        for (_, other) in self.services_defining_except(&variable.name, Some(service)) {
+            other_services += 1;
+            highest_cost = highest_cost.max(other.cost());
+        }
+        Contribution {
+            other_services,
+            variables: if other_services == 0 { 1 } else { 0 },
+            bytes: (variable.cost() - highest_cost).max(0),
+        }
     }
 
     /// The Services that give `variable`, each with its value. Of several, the kubelet picks at random.
     pub fn services_defining(&self, variable: &str) -> impl Iterator<Item = (&str, Variable)> {
-        self.other_services_defining(variable, "")
+        self.services_defining_except(variable, None)
+    }
+
+    fn services_defining_except(&self, variable: &str, except: Option<&str>) -> impl Iterator<Item = (&str, Variable)> {
+        splits(variable).filter(move |(name, _)| Some(name.as_str()) != except).filter_map(move |(name, suffix)| {
+            let (name, service) = self.services.get_key_value(&name)?;
+            Some((name.as_str(), Variable { name: variable.into(), value: service.value(suffix)? }))
+        })
     }
 
     /// What turning links off would remove: names that `api_server` gives stay.
@@ -90,13 +114,19 @@ impl Links {
     /// The figures if `name` were set to `new`.
     pub fn figures_with(&self, api_server: &LinkedService, name: &str, new: &LinkedService) -> Figures {
         let mut figures = self.figures(api_server);
-        for (service, sign) in self.services.get(name).map(|old| (old, -1)).into_iter().chain([(new, 1)]) {
-            figures.services += sign;
-            for variable in service.variables(name) {
-                let (_, variables, bytes) = self.share(name, &variable);
-                figures.variables += sign * variables;
-                figures.bytes += sign * bytes;
+        if let Some(old) = self.services.get(name) {
+            figures.services -= 1;
+            for variable in old.variables(name) {
+                let contribution = self.contribution(name, &variable);
+                figures.variables -= contribution.variables;
+                figures.bytes -= contribution.bytes;
             }
+        }
+        figures.services += 1;
+        for variable in new.variables(name) {
+            let contribution = self.contribution(name, &variable);
+            figures.variables += contribution.variables;
+            figures.bytes += contribution.bytes;
         }
         figures
     }
@@ -110,13 +140,15 @@ impl Links {
     }
 
     /// The Service called `name`, and those whose names go on from it after a hyphen.
-    pub fn family(&self, name: &str) -> impl Iterator<Item = &str> + use<'_> {
-        // Of the characters in a name, the hyphen sorts first, and a dot right after it.
+    pub fn services_with_prefix(&self, name: &str) -> impl Iterator<Item = &str> + use<'_> {
+        // The hyphen sorts before every other character that a name can have, and the dot comes right after it.
+        // So the range from `db` to `db.` holds `db` and every `db-*`, and nothing else.
         self.services.range(Str::from(name)..Str::from(name) + ".").map(|(name, _)| name.as_str())
     }
 
-    pub fn shared(&self) -> impl Iterator<Item = &str> {
-        self.shared.iter().map(Str::as_str)
+    /// The names that more than one Service gives.
+    pub fn ambiguous_variables(&self) -> impl Iterator<Item = &str> {
+        self.ambiguous.iter().map(Str::as_str)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -164,20 +196,22 @@ mod tests {
             let mut links = Links::default();
             for (name, shape) in steps {
                 let new = linked(shapes[shape].clone());
-                let foreseen = new.as_ref().map(|new| links.figures_with(&api_server, NAMES[name], new));
+                let predicted = new.as_ref().map(|new| links.figures_with(&api_server, NAMES[name], new));
                 links.set(NAMES[name], new);
                 let mut all: BTreeMap<Str, Vec<i64>> = BTreeMap::new();
                 for variable in links.iter().flat_map(|(name, service)| service.variables(name)) {
                     all.entry(variable.name.clone()).or_default().push(variable.cost());
                 }
-                let shared: Vec<_> = all.iter().filter(|(_, costs)| costs.len() > 1).map(|(name, _)| name.as_str()).collect();
-                prop_assert_eq!(links.shared().collect::<Vec<_>>(), shared);
-                api_server.variables(API_SERVER).for_each(|kept| drop(all.remove(&kept.name)));
+                let ambiguous: Vec<_> = all.iter().filter(|(_, costs)| costs.len() > 1).map(|(name, _)| name.as_str()).collect();
+                prop_assert_eq!(links.ambiguous_variables().collect::<Vec<_>>(), ambiguous);
+                for kept in api_server.variables(API_SERVER) {
+                    all.remove(&kept.name);
+                }
                 let figures = links.figures(&api_server);
                 prop_assert_eq!(figures.variables, all.len() as i64);
                 prop_assert_eq!(figures.bytes, all.values().filter_map(|costs| costs.iter().max()).sum::<i64>());
-                if let Some(foreseen) = foreseen.filter(|_| !NAMES[name].starts_with(API_SERVER)) {
-                    prop_assert_eq!(foreseen, figures);
+                if let Some(predicted) = predicted.filter(|_| !NAMES[name].starts_with(API_SERVER)) {
+                    prop_assert_eq!(predicted, figures);
                 }
             }
         }

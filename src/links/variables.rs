@@ -16,7 +16,7 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// In `execve`: the `=`, the NUL and an 8-byte pointer come on top.
+    /// The bytes that `execve` counts for it: the name and the value, plus the `=`, a NUL and an 8-byte pointer.
     pub fn cost(&self) -> i64 {
         (self.name.len() + self.value.len() + 10) as i64
     }
@@ -50,8 +50,11 @@ impl LinkedService {
                 _ => "TCP",
             },
         });
-        let linked = Self { ip: ip.into(), ports: ports.collect() };
-        (ip != "None" && spec.type_.as_deref() != Some("ExternalName") && !linked.ports.is_empty()).then_some(linked)
+        let ports: Box<[Port]> = ports.collect();
+        if ip == "None" || spec.type_.as_deref() == Some("ExternalName") || ports.is_empty() {
+            return None;
+        }
+        Some(Self { ip: ip.into(), ports })
     }
 
     /// What `default/kubernetes` looks like nearly everywhere, for when it can't be read.
@@ -60,7 +63,7 @@ impl LinkedService {
     }
 
     /// The same Service, reached by a DNS name.
-    pub fn at(&self, host: &str) -> Self {
+    pub fn with_host(&self, host: &str) -> Self {
         Self { ip: host.into(), ports: self.ports.clone() }
     }
 
@@ -68,27 +71,34 @@ impl LinkedService {
         self.ip != UNKNOWN_IP
     }
 
-    pub fn count(&self) -> usize {
+    /// How many variables it gives: three for the Service, four for each port, and one for each port's name.
+    pub fn variable_count(&self) -> usize {
         3 + self.ports.iter().map(|port| 4 + usize::from(!port.name.is_empty())).sum::<usize>()
     }
 
-    /// In the order that the kubelet generates them.
+    /// The variables of a Service called `service`, in the order that the kubelet generates them.
     pub fn variables<'a>(&'a self, service: &str) -> impl Iterator<Item = Variable> + use<'a> {
         let prefix = to_env_name(service);
-        self.by_suffix().map(move |(suffix, value)| Variable { name: format_compact!("{prefix}{suffix}"), value })
+        self.suffixes_and_values()
+            .map(move |(suffix, value)| Variable { name: format_compact!("{prefix}{suffix}"), value })
     }
 
-    fn by_suffix(&self) -> impl Iterator<Item = (Str, Str)> {
-        let first = self.ports.first().into_iter();
-        let head = first.clone().flat_map(|port| {
+    fn suffixes_and_values(&self) -> impl Iterator<Item = (Str, Str)> {
+        let first_port = self.ports.first().into_iter();
+        let host_and_port = first_port.clone().flat_map(|port| {
             [("_SERVICE_HOST".into(), self.ip.clone()), ("_SERVICE_PORT".into(), port.number.to_compact_string())]
         });
-        let named = self.ports.iter().filter(|port| !port.name.is_empty());
-        head.chain(named.map(|port| (format_compact!("_SERVICE_PORT_{}", port.name), port.number.to_compact_string())))
-            .chain(first.map(|port| ("_PORT".into(), self.url(port))))
-            .chain(self.ports.iter().flat_map(|port| self.docker_style(port)))
+        let named_ports = self
+            .ports
+            .iter()
+            .filter(|port| !port.name.is_empty())
+            .map(|port| (format_compact!("_SERVICE_PORT_{}", port.name), port.number.to_compact_string()));
+        let url = first_port.map(|port| ("_PORT".into(), self.url(port)));
+        let docker_style = self.ports.iter().flat_map(|port| self.docker_style(port));
+        host_and_port.chain(named_ports).chain(url).chain(docker_style)
     }
 
+    /// The four variables for each port that imitate Docker's container links.
     fn docker_style(&self, port: &Port) -> [(Str, Str); 4] {
         let stem = format_compact!("_PORT_{}_{}", port.number, port.protocol);
         [
@@ -130,16 +140,21 @@ pub fn to_env_name(name: &str) -> Str {
     name.chars().map(|c| if c == '-' { '_' } else { c.to_ascii_uppercase() }).collect()
 }
 
-/// Each way to read `variable` as a Service's name followed by a link's suffix.
+/// Each way to read `variable` as a Service's name followed by a link's suffix. There can be several:
+/// `DB_SERVICE_PORT` is the `_SERVICE_PORT` of `db`, and also the `_PORT` of `db-service`.
 pub fn splits(variable: &str) -> impl Iterator<Item = (Str, &str)> {
     // A Service's name has at most 63 characters, all of them from a DNS label.
-    let name = variable.bytes().take(64).take_while(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || *b == b'_');
-    name.enumerate().filter(|&(at, byte)| byte == b'_' && !variable.starts_with('_') && is_suffix(&variable[at..])).map(
-        |(at, _)| {
-            let name = variable[..at].chars().map(|c| if c == '_' { '-' } else { c.to_ascii_lowercase() });
-            (name.collect(), &variable[at..])
-        },
-    )
+    variable
+        .bytes()
+        .take(64)
+        .take_while(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || *byte == b'_')
+        .enumerate()
+        .filter(|&(offset, byte)| byte == b'_' && !variable.starts_with('_') && is_link_suffix(&variable[offset..]))
+        .map(|(offset, _)| (to_service_name(&variable[..offset]), &variable[offset..]))
+}
+
+fn to_service_name(env_name: &str) -> Str {
+    env_name.chars().map(|c| if c == '_' { '-' } else { c.to_ascii_lowercase() }).collect()
 }
 
 /// Whether some Service could give this variable.
@@ -147,7 +162,7 @@ pub fn is_link_shaped(variable: &str) -> bool {
     splits(variable).next().is_some()
 }
 
-fn is_suffix(suffix: &str) -> bool {
+fn is_link_suffix(suffix: &str) -> bool {
     if let Some(name) = suffix.strip_prefix("_SERVICE_PORT_") {
         return !name.is_empty() && name.len() <= 63 && !name.bytes().any(|b| b.is_ascii_lowercase());
     }
@@ -188,12 +203,16 @@ pub mod tests {
     }
 
     #[test]
-    fn only_a_service_with_an_address_gives_links() {
+    fn a_headless_or_external_name_service_gives_no_links() {
         let ports = json!([{"port": 80}]);
         assert!(linked(json!({"clusterIP": "None", "ports": ports})).is_none());
         assert!(linked(json!({"clusterIPs": ["None"], "ports": ports})).is_none());
         assert!(linked(json!({"type": "ExternalName", "ports": ports})).is_none());
-        assert!(!linked(json!({"ports": ports})).unwrap().has_ip());
+    }
+
+    #[test]
+    fn a_service_with_no_address_yet_still_gives_links() {
+        assert!(!linked(json!({"ports": [{"port": 80}]})).unwrap().has_ip());
     }
 
     #[test]

@@ -139,8 +139,8 @@ impl Subject<'_> {
         }
         let links = &self.namespace.links;
         let linked = links.get(service).filter(|_| links.services_defining(variable).count() == 1);
-        let value =
-            linked.and_then(|linked| linked.at(service).value(variable.strip_prefix(to_env_name(service).as_str())?));
+        let value = linked
+            .and_then(|linked| linked.with_host(service).value(variable.strip_prefix(to_env_name(service).as_str())?));
         value
             .map(Into::into)
             .ok_or_else(|| format!("two Services give {variable}, so which one it means can't be told."))
