@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::ByteString;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer};
 
 use super::object::Meta;
@@ -26,10 +26,11 @@ impl<'de> Deserialize<'de> for Scanned {
     }
 }
 
-/// Kubernetes allows line breaks in base64.
-fn decoded(base64: &str) -> String {
-    let bytes = ByteString::deserialize(serde_json::Value::from(base64.replace(['\r', '\n'], "")));
-    String::from_utf8_lossy(&bytes.unwrap_or_default().0).into_owned()
+/// The text of a `binaryData` value, or nothing if the value is not base64.
+fn decode_binary_data(encoded: &str) -> String {
+    // Kubernetes allows line breaks in base64, and the decoder doesn't.
+    let bytes = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +50,7 @@ pub struct Key {
 impl ConfigMap {
     pub fn new(object: &mut ConfigMapObject) -> Self {
         let text = std::mem::take(&mut object.data).into_iter().map(|(name, words)| (name, false, words.0));
-        let binary = object.binary_data.iter().map(|(name, bytes)| (name.clone(), true, words(&decoded(bytes))));
+        let binary = object.binary_data.iter().map(|(name, bytes)| (name.clone(), true, words(&decode_binary_data(bytes))));
         let key = |(name, is_binary, words): (Str, bool, Vec<Word>)| Key { name, is_binary, words: words.into() };
         let mut keys: Box<[Key]> = text.chain(binary).map(key).collect();
         keys.sort_by(|a, b| a.name.cmp(&b.name));
