@@ -1,7 +1,10 @@
 //! `scan` for a person: the namespaces at a glance, then what needs attention in each.
 
 use std::collections::HashMap;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
 
 use super::{align, clean};
 use crate::api::finding::{Finding, Severity};
@@ -15,11 +18,11 @@ const SHOWN: usize = 8;
 const BAR: i64 = 20;
 const WIDTH: usize = 100;
 
-const BOLD: &str = "1";
-const DIM: &str = "2";
-const RED: &str = "31";
-const GREEN: &str = "32";
-const YELLOW: &str = "33";
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const RED: Style = AnsiColor::Red.on_default();
+const GREEN: Style = AnsiColor::Green.on_default();
+const YELLOW: Style = AnsiColor::Yellow.on_default();
 
 struct Page<'a, W> {
     out: &'a mut W,
@@ -29,7 +32,7 @@ struct Page<'a, W> {
 }
 
 pub fn write(scan: &Scan, verbose: bool, out: &mut impl Write) -> io::Result<()> {
-    let has_colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let has_colour = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
     let mut page = Page { out, has_colour, shown: if verbose { usize::MAX } else { SHOWN }, is_cut: false };
     page.overview(&scan.plans)?;
     for plan in &scan.plans {
@@ -64,8 +67,8 @@ fn bar(report: &NamespaceReport) -> String {
 }
 
 impl<W: Write> Page<'_, W> {
-    fn paint(&self, colour: &str, text: &str) -> String {
-        if self.has_colour { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.into() }
+    fn paint(&self, style: Style, text: &str) -> String {
+        if self.has_colour { format!("{style}{text}{style:#}") } else { text.into() }
     }
 
     fn overview(&mut self, plans: &[Plan]) -> io::Result<()> {
