@@ -1,5 +1,6 @@
 //! `env`: what one container gets. Secrets are never read.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,10 +9,10 @@ use k8s_openapi::api::core::v1::{Container, PodSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Error;
 use super::flags::Connection;
-use super::output::{self, clean};
+use super::output::{self, sanitize};
 use super::snapshot::Snapshot;
+use super::{EXIT_ERROR, Error};
 use crate::api::error::ErrorKind;
 use crate::api::policy::Kind;
 use crate::checks::ingest::workload_object;
@@ -22,7 +23,7 @@ use crate::links::environment::{ConfigMaps, Definition, Environment, NamespaceCo
 #[derive(clap::Args)]
 pub struct Args {
     /// The workload, such as deploy/web, sts/db, ds/agent, cj/backup, job/x or pod/x
-    #[arg(value_parser = target, value_name = "KIND/NAME")]
+    #[arg(value_parser = parse_workload, value_name = "KIND/NAME")]
     workload: (Kind, String),
     /// The container, init containers included [default: the first]
     #[arg(short, long)]
@@ -45,23 +46,24 @@ enum Format {
     Json,
 }
 
-fn target(text: &str) -> Result<(Kind, String), String> {
-    let (kind, name) =
+fn parse_workload(text: &str) -> Result<(Kind, String), String> {
+    // These are kubectl's short names, in the order of `Kind::ALL`.
+    const SHORT_NAMES: [&str; Kind::ALL.len()] = ["deploy", "sts", "ds", "cj", "job", "po"];
+    let (resource, name) =
         text.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or("expected KIND/NAME, such as deploy/web")?;
-    let kind = kind.split('.').next().unwrap_or(kind).to_ascii_lowercase();
-    let short: [_; Kind::ALL.len()] = ["deploy", "sts", "ds", "cj", "job", "po"];
-    let is_called =
-        |(known, short): &(Kind, &str)| kind == *short || kind.strip_suffix('s').unwrap_or(&kind) == known.lowercase();
-    let found = Kind::ALL
-        .into_iter()
-        .zip(short)
-        .find(is_called)
-        .ok_or("the kind must be deployment, statefulset, daemonset, cronjob, job or pod")?;
-    Ok((found.0, name.into()))
+    // As for kubectl, the kind may be plural and may have its group, as in `deployments.apps`.
+    let resource = resource.split('.').next().unwrap_or(resource).to_ascii_lowercase();
+    let singular = resource.strip_suffix('s').unwrap_or(&resource);
+    for (kind, short_name) in Kind::ALL.into_iter().zip(SHORT_NAMES) {
+        if resource == short_name || singular == kind.lowercase() {
+            return Ok((kind, name.into()));
+        }
+    }
+    Err("the kind must be deployment, statefulset, daemonset, cronjob, job or pod".into())
 }
 
 /// Everything that a container's environment is made from.
-struct Gathered {
+struct Inputs {
     snapshot: Snapshot,
     namespace: String,
     pod: PodSpec,
@@ -74,56 +76,64 @@ fn pod_of(kind: Kind, object: &Value) -> Result<PodSpec, Error> {
     Ok(object.spec.innermost().template.spec.clone().unwrap_or_default())
 }
 
-fn data_of(config_map: &Value) -> std::collections::BTreeMap<String, String> {
+fn data_of(config_map: &Value) -> BTreeMap<String, String> {
     Deserialize::deserialize(&config_map["data"]).unwrap_or_default()
 }
 
-fn from_files(args: &Args) -> Result<Gathered, Error> {
-    let ((kind, name), default) = (&args.workload, args.namespace.as_deref().unwrap_or("default"));
-    let (mut found, mut maps) = (std::collections::BTreeMap::new(), Vec::new());
-    let snapshot = Snapshot::of_files(&args.files, default, |manifest| match manifest.resource {
-        Resource::Workload(of) if of == *kind && manifest.item.name == name => {
-            drop(found.insert(manifest.item.namespace.to_string(), manifest.object.clone()))
+fn from_files(args: &Args) -> Result<Inputs, Error> {
+    let (kind, name) = &args.workload;
+    let default_namespace = args.namespace.as_deref().unwrap_or("default");
+    let mut workloads_by_namespace = BTreeMap::new();
+    let mut all_config_maps = Vec::new();
+    let snapshot = Snapshot::of_files(&args.files, default_namespace, |manifest| {
+        let item = &manifest.item;
+        if manifest.resource == Resource::Workload(*kind) && item.name == name {
+            workloads_by_namespace.insert(item.namespace.to_string(), manifest.object.clone());
+        } else if manifest.resource == Resource::ConfigMap {
+            all_config_maps.push((item.namespace.clone(), item.name.to_string(), data_of(&manifest.object)));
         }
-        Resource::ConfigMap => {
-            maps.push((manifest.item.namespace.clone(), manifest.item.name.to_string(), data_of(&manifest.object)))
-        }
-        _ => {}
     });
-    let only = found.first_key_value().filter(|_| found.len() == 1 && args.namespace.is_none());
-    let Some((namespace, object)) = only.or(found.get_key_value(default)) else {
-        output::conclude(&snapshot);
-        let elsewhere: Vec<_> = found.keys().map(String::as_str).collect();
+    // Without -n, a name that only one namespace has is taken from that namespace.
+    let chosen = if args.namespace.is_none() && workloads_by_namespace.len() == 1 {
+        workloads_by_namespace.first_key_value()
+    } else {
+        workloads_by_namespace.get_key_value(default_namespace)
+    };
+    let Some((namespace, object)) = chosen else {
+        output::print_problems(&snapshot);
+        let elsewhere: Vec<_> = workloads_by_namespace.keys().map(String::as_str).collect();
         let hint = if elsewhere.is_empty() {
             String::new()
         } else {
-            format!(" in namespace {default}; use -n with one of {}", elsewhere.join(", "))
+            format!(" in namespace {default_namespace}; use -n with one of {}", elsewhere.join(", "))
         };
         return Err(Error::Input(format!("the files hold no {kind} {name}{hint}")));
     };
-    let config_maps = maps.into_iter().filter(|(of, ..)| of == namespace).map(|(_, name, data)| (name, data)).collect();
-    Ok(Gathered { snapshot, namespace: namespace.clone(), pod: pod_of(*kind, object)?, config_maps })
+    let mut config_maps = ConfigMaps::new();
+    for (its_namespace, name, data) in all_config_maps {
+        if its_namespace == namespace {
+            config_maps.insert(name, data);
+        }
+    }
+    Ok(Inputs { snapshot, namespace: namespace.clone(), pod: pod_of(*kind, object)?, config_maps })
 }
 
-async fn from_cluster(args: &Args) -> Result<Gathered, Error> {
+async fn from_cluster(args: &Args) -> Result<Inputs, Error> {
     let client = args.connection.connect(true).await?;
-    let ((kind, name), namespace) = (&args.workload, args.namespace.as_deref().unwrap_or(client.default_namespace()));
+    let (kind, name) = &args.workload;
+    let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
     let pod = pod_of(*kind, &client.get(&path_of(Resource::Workload(*kind), namespace, name)).await?)?;
     let mut snapshot = Snapshot::of_cluster(&client, Some(namespace), [Resource::Service].into_iter()).await?;
-    let container = choose(&pod, args)?;
-    let by_key = container
-        .env
-        .iter()
-        .flatten()
-        .filter_map(|var| Some(&var.value_from.as_ref()?.config_map_key_ref.as_ref()?.name));
-    let whole = container.env_from.iter().flatten().filter_map(|source| Some(&source.config_map_ref.as_ref()?.name));
+    let container = choose_container(&pod, args)?;
     let mut config_maps = ConfigMaps::new();
-    for name in by_key.chain(whole).collect::<std::collections::BTreeSet<_>>() {
+    for name in config_map_names(container) {
         match client.get(&path_of(Resource::ConfigMap, namespace, name)).await {
-            Ok(map) => drop(config_maps.insert(name.clone(), data_of(&map))),
-            // Known to be absent, and so to define nothing.
+            Ok(map) => {
+                config_maps.insert(name.clone(), data_of(&map));
+            }
+            // A ConfigMap that doesn't exist is known to define nothing, unlike one that may not be read.
             Err(error) if error.kind == ErrorKind::NotFound => {
-                drop(config_maps.insert(name.clone(), Default::default()))
+                config_maps.insert(name.clone(), BTreeMap::new());
             }
             Err(error) if error.kind == ErrorKind::Forbidden => {
                 snapshot.warnings.push(format!("may not read ConfigMap {name}"))
@@ -131,10 +141,18 @@ async fn from_cluster(args: &Args) -> Result<Gathered, Error> {
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(Gathered { snapshot, namespace: namespace.into(), pod, config_maps })
+    Ok(Inputs { snapshot, namespace: namespace.into(), pod, config_maps })
 }
 
-fn choose<'a>(pod: &'a PodSpec, args: &Args) -> Result<&'a Container, Error> {
+/// The ConfigMaps that the container takes variables from.
+fn config_map_names(container: &Container) -> BTreeSet<&String> {
+    let env = container.env.iter().flatten();
+    let by_key = env.filter_map(|var| Some(&var.value_from.as_ref()?.config_map_key_ref.as_ref()?.name));
+    let whole = container.env_from.iter().flatten().filter_map(|source| Some(&source.config_map_ref.as_ref()?.name));
+    by_key.chain(whole).collect()
+}
+
+fn choose_container<'a>(pod: &'a PodSpec, args: &Args) -> Result<&'a Container, Error> {
     let all = || pod.containers.iter().chain(pod.init_containers.iter().flatten());
     all().find(|container| args.container.as_ref().is_none_or(|name| *name == container.name)).ok_or_else(|| {
         let names: Vec<_> = all().map(|container| container.name.as_str()).collect();
@@ -153,7 +171,7 @@ struct Row<'a> {
     name: &'a str,
     #[serde(flatten)]
     definition: &'a Definition,
-    /// Strongest first.
+    /// The definitions that this one overrides, strongest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     shadows: Vec<&'a Definition>,
     /// Absent if nothing would change, and null if the variable would go.
@@ -162,9 +180,9 @@ struct Row<'a> {
 }
 
 pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
-    let Gathered { mut snapshot, namespace, pod, config_maps } =
+    let Inputs { mut snapshot, namespace, pod, config_maps } =
         if args.files.is_empty() { from_cluster(&args).await? } else { from_files(&args)? };
-    let container = choose(&pod, &args)?;
+    let container = choose_container(&pod, &args)?;
     let links = snapshot.inventory.namespaces.remove(namespace.as_str()).unwrap_or_default().links;
     let context = NamespaceContext {
         namespace: &namespace,
@@ -173,62 +191,72 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         config_maps: &config_maps,
     };
     let service_links = if pod.enable_service_links == Some(false) { ServiceLinks::Off } else { ServiceLinks::On };
-    let (now, off) = (
-        Environment::new(container, &context, service_links),
-        Environment::new(container, &context, ServiceLinks::Off),
-    );
-    let rows = now.variables.iter().filter_map(|(name, definitions)| {
-        let (definition, weaker) = definitions.split_last()?;
-        let with_links_off = Some(off.get(name)).filter(|then| *then != Some(definition));
-        Some(Row { name, definition, shadows: weaker.iter().rev().collect(), with_links_off })
-    });
-    let mut rows: Vec<_> = rows.collect();
+    let current = Environment::new(container, &context, service_links);
+    let without_links = Environment::new(container, &context, ServiceLinks::Off);
+    let mut rows = rows(&current, &without_links);
     match args.output {
         Format::Json => output::json(&rows, out)?,
         Format::Table => {
-            // The container's own variables first: there may be thousands of links.
+            // The container's own variables come first, since there may be thousands of links.
             rows.sort_by_key(|row| row.definition.origin.starts_with("service/"));
             let (kind, name) = &args.workload;
-            writeln!(
-                out,
-                "{}",
-                clean(format_args!(
-                    "{kind} {namespace}/{name}, container {}; links are {}",
-                    container.name, service_links
-                ))
-            )?;
-            table(&rows, &now, &off, out)?;
+            let title = format!("{kind} {namespace}/{name}, container {}; links are {service_links}", container.name);
+            writeln!(out, "{}", sanitize(title))?;
+            write_command(&current, &without_links, out)?;
+            write_variables(&rows, out)?;
+            write_summary(&rows, out)?;
         }
     }
     out.flush()?;
-    snapshot.warnings.extend(
-        now.unread_sources
-            .iter()
-            .map(|source| format!("{source} was not read, and may set or override any variable that env doesn't")),
-    );
-    Ok(output::conclude(&snapshot).unwrap_or(ExitCode::SUCCESS))
+    for source in &current.unread_sources {
+        snapshot.warnings.push(format!("{source} was not read, and may set or override any variable that env doesn't"));
+    }
+    output::print_problems(&snapshot);
+    Ok(if snapshot.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(EXIT_ERROR) })
 }
 
-fn table(rows: &[Row], now: &Environment, off: &Environment, out: &mut impl Write) -> std::io::Result<()> {
-    for (field, now, off) in [("command", &now.command, &off.command), ("args", &now.args, &off.args)] {
-        if !now.is_empty() {
-            writeln!(out, "{field}: {now:?}")?;
+fn rows<'a>(current: &'a Environment, without_links: &'a Environment) -> Vec<Row<'a>> {
+    let mut rows = Vec::new();
+    for (name, definitions) in &current.variables {
+        let Some((definition, weaker)) = definitions.split_last() else { continue };
+        let after = without_links.get(name);
+        let with_links_off = if after == Some(definition) { None } else { Some(after) };
+        rows.push(Row { name, definition, shadows: weaker.iter().rev().collect(), with_links_off });
+    }
+    rows
+}
+
+fn write_command(current: &Environment, without_links: &Environment, out: &mut impl Write) -> std::io::Result<()> {
+    let fields = [("command", &current.command, &without_links.command), ("args", &current.args, &without_links.args)];
+    for (field, before, after) in fields {
+        if !before.is_empty() {
+            writeln!(out, "{field}: {before:?}")?;
         }
-        if now != off {
-            writeln!(out, "{field} with links off: {off:?}")?;
+        if before != after {
+            writeln!(out, "{field} with links off: {after:?}")?;
         }
     }
+    Ok(())
+}
+
+fn write_variables(rows: &[Row], out: &mut impl Write) -> std::io::Result<()> {
     let mut grid = vec![["NAME", "VALUE", "ORIGIN", "NOTE"].map(String::from).to_vec()];
-    grid.extend(rows.iter().map(|row| {
+    for row in rows {
         let mut notes: Vec<_> =
             row.shadows.iter().map(|weaker| format!("shadows {} from {}", weaker.text(), weaker.origin)).collect();
-        notes.extend(
-            row.with_links_off.map(|then| format!("with links off: {}", then.map_or("gone", Definition::text))),
-        );
-        [row.name, row.definition.text(), &row.definition.origin, &notes.join("; ")].map(clean).to_vec()
-    }));
+        if let Some(after) = row.with_links_off {
+            notes.push(format!("with links off: {}", after.map_or("gone", Definition::text)));
+        }
+        grid.push([row.name, row.definition.text(), &row.definition.origin, &notes.join("; ")].map(sanitize).to_vec());
+    }
     writeln!(out)?;
-    output::align(&grid, &[]).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    for line in output::align(&grid, &[]) {
+        writeln!(out, "{line}")?;
+    }
+    Ok(())
+}
+
+fn write_summary(rows: &[Row], out: &mut impl Write) -> std::io::Result<()> {
     let gone = rows.iter().filter(|row| row.with_links_off == Some(None)).count();
     let changed = rows.iter().filter(|row| row.with_links_off.is_some()).count() - gone;
     let unknown = if rows.iter().any(|row| row.definition.value.is_none()) { "what is in <...>, " } else { "" };

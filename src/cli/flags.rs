@@ -52,10 +52,10 @@ impl Connection {
 #[command(next_help_heading = "Rules")]
 pub struct Rules {
     /// What execve accepts on the nodes: a quarter of a container's stack limit
-    #[arg(long, default_value = "2Mi", value_parser = bytes, value_name = "BYTES")]
+    #[arg(long, default_value = "2Mi", value_parser = parse_exec_limit, value_name = "BYTES")]
     exec_limit: i64,
     /// Don't report these rules' findings
-    #[arg(long, value_delimiter = ',', value_parser = rule(), value_name = "RULE,...", hide_possible_values = true)]
+    #[arg(long, value_delimiter = ',', value_parser = rule_parser(), value_name = "RULE,...", hide_possible_values = true)]
     disable_rules: Vec<Rule>,
     /// Sysctls that no pod may set, where no policy lists any; a final * matches any ending
     #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
@@ -64,7 +64,7 @@ pub struct Rules {
     #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
     allowed_unsafe_sysctls: Vec<String>,
     /// The nodes' version, which decides the safe sysctls [default: the API server's; 1.34 for files]
-    #[arg(long, value_parser = minor, value_name = "1.N")]
+    #[arg(long, value_parser = parse_minor_version, value_name = "1.N")]
     kubernetes_version: Option<u32>,
 }
 
@@ -84,7 +84,7 @@ impl Rules {
     }
 }
 
-fn rule() -> impl TypedValueParser<Value = Rule> {
+fn rule_parser() -> impl TypedValueParser<Value = Rule> {
     PossibleValuesParser::new(Rule::VARIANTS.iter().map(|rule| PossibleValue::new(<&str>::from(rule))))
         .try_map(|name| name.parse::<Rule>())
 }
@@ -96,18 +96,21 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or("expected a second or more, such as 30s, 5m or 24h".into())
 }
 
-fn bytes(text: &str) -> Result<i64, String> {
-    let (digits, unit) = [("Ki", 1 << 10), ("Mi", 1 << 20), ("", 1)]
-        .iter()
-        .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, *unit)))
-        .unwrap_or((text, 1));
+fn parse_exec_limit(text: &str) -> Result<i64, String> {
+    let (digits, unit) = if let Some(digits) = text.strip_suffix("Ki") {
+        (digits, 1 << 10)
+    } else if let Some(digits) = text.strip_suffix("Mi") {
+        (digits, 1 << 20)
+    } else {
+        (text, 1)
+    };
     let bytes = digits.parse::<u32>().ok().map(|number| i64::from(number) * unit);
     bytes
         .filter(|bytes| *bytes >= 128 << 10)
         .ok_or("expected a size such as 2Mi or 512Ki; the kernel always accepts 128Ki".into())
 }
 
-fn minor(text: &str) -> Result<u32, String> {
+fn parse_minor_version(text: &str) -> Result<u32, String> {
     let minor = text.trim_start_matches('v').strip_prefix("1.").and_then(|rest| rest.split('.').next()?.parse().ok());
     minor.ok_or("expected a version such as 1.34".into())
 }

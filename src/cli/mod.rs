@@ -51,28 +51,37 @@ enum Error {
     Io(#[from] io::Error),
 }
 
+/// The exit code of a scan with a finding at or above `--fail-on`.
+const EXIT_FINDINGS: u8 = 1;
+/// The exit code of a command that could not do its job.
+const EXIT_ERROR: u8 = 2;
+
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(arguments(std::env::args_os().collect()));
-    let mut out = BufWriter::new(Unbroken(io::stdout()));
-    match execute(cli.command, &mut out).and_then(|code| Ok(out.flush().map(|()| code)?)) {
+    let cli = Cli::parse_from(with_default_command(std::env::args_os().collect()));
+    let mut out = BufWriter::new(IgnoreBrokenPipe(io::stdout()));
+    let result = execute(cli.command, &mut out).and_then(|code| {
+        out.flush()?;
+        Ok(code)
+    });
+    match result {
         Ok(code) => code,
         Err(error) => {
-            output::say("error", error);
-            ExitCode::from(2)
+            output::print_diagnostic("error", error);
+            ExitCode::from(EXIT_ERROR)
         }
     }
 }
 
-/// As a kubectl plugin, `kubectl servicelinks -A` means `scan`.
-fn arguments(mut arguments: Vec<OsString>) -> Vec<OsString> {
+/// As a kubectl plugin, `kubectl servicelinks -A` means `kubectl servicelinks scan -A`.
+fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    const TOP_LEVEL_FLAGS: [&str; 4] = ["-h", "--help", "-V", "--version"];
     let is_plugin = arguments
         .first()
         .and_then(|program| Path::new(program).file_stem())
         .is_some_and(|name| name == "kubectl-servicelinks");
     let first = arguments.get(1).map(|first| first.to_string_lossy());
-    if is_plugin
-        && first.is_none_or(|first| first.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&&*first))
-    {
+    let lacks_command = first.is_none_or(|first| first.starts_with('-') && !TOP_LEVEL_FLAGS.contains(&&*first));
+    if is_plugin && lacks_command {
         arguments.insert(1, "scan".into());
     }
     arguments
@@ -99,17 +108,21 @@ fn crds() -> io::Result<String> {
     crate::api::crds()?.iter().map(output::yaml_document).collect()
 }
 
-/// `scan | head` is no error, and must not change the exit code.
-struct Unbroken<W>(W);
+/// Discards output once the reader has gone, since `scan | head` is no error and must not change the exit code.
+struct IgnoreBrokenPipe<W>(W);
 
-impl<W: Write> Write for Unbroken<W> {
+impl<W: Write> Write for IgnoreBrokenPipe<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
-            .write(bytes)
-            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(bytes.len()) } else { Err(error) })
+        match self.0.write(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(bytes.len()),
+            result => result,
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+        match self.0.flush() {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result,
+        }
     }
 }

@@ -6,13 +6,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::flags::{Connection, Rules};
+use super::output::table::Detail;
 use super::snapshot::Snapshot;
-use super::{Error, output};
+use super::{EXIT_ERROR, EXIT_FINDINGS, Error, output};
 use crate::api::finding::{Finding, Severity};
 use crate::api::policy::VariableThresholds;
+use crate::api::report::NamespaceReport;
 use crate::cluster::now;
 use crate::inventory::custom_resources::Policy;
 use crate::inventory::resource::Resource;
@@ -41,7 +44,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "error", value_name = "SEVERITY")]
     fail_on: FailOn,
     /// The Warning and Critical thresholds, in variables, where no policy sets them
-    #[arg(long, default_value = "1000,2500", value_parser = thresholds, value_name = "WARNING,CRITICAL")]
+    #[arg(long, default_value = "1000,2500", value_parser = parse_thresholds, value_name = "WARNING,CRITICAL")]
     thresholds: VariableThresholds,
     /// The operator's namespace, which cluster policies don't reach
     #[arg(long, default_value = "servicelinks", value_name = "NAMESPACE")]
@@ -70,7 +73,18 @@ enum FailOn {
     Never,
 }
 
-fn thresholds(text: &str) -> Result<VariableThresholds, String> {
+impl FailOn {
+    fn is_met_by(self, severity: Severity) -> bool {
+        match self {
+            Self::Note => severity >= Severity::Note,
+            Self::Warning => severity >= Severity::Warning,
+            Self::Error => severity >= Severity::Error,
+            Self::Never => false,
+        }
+    }
+}
+
+fn parse_thresholds(text: &str) -> Result<VariableThresholds, String> {
     let pair = text.split_once(',').and_then(|(warning, critical)| warning.parse().ok().zip(critical.parse().ok()));
     pair.map(|(warning, critical)| VariableThresholds { warning, critical })
         .filter(VariableThresholds::is_valid)
@@ -79,38 +93,35 @@ fn thresholds(text: &str) -> Result<VariableThresholds, String> {
 
 pub struct Scan {
     pub snapshot: Snapshot,
-    /// Worst first.
+    /// One plan for each namespace, worst first.
     pub plans: Vec<Plan>,
-    /// About objects that belong to no namespace.
+    /// The findings about objects that belong to no namespace.
     pub cluster_findings: Vec<Finding>,
 }
 
 impl Scan {
     fn new(mut snapshot: Snapshot, settings: &Settings) -> Self {
+        report_invalid_policies(&mut snapshot);
         let inventory = &snapshot.inventory;
-        let policies = inventory
-            .namespaces
-            .values()
-            .flat_map(|namespace| namespace.policies.values())
-            .chain(inventory.cluster_policies.values());
-        let invalid: Vec<_> = policies
-            .filter_map(|policy| Some((policy, policy.invalid.as_ref()?)))
-            .map(|(policy, cause)| (!policy.is_stored, format!("{} {}: {cause}", policy.kind(), policy.name)))
-            .collect();
         let plans = inventory.namespaces.iter().map(|(name, namespace)| {
             let mut plan = plan(&Input::as_stored(inventory, name, namespace, settings, now()));
-            plan.report.findings.iter_mut().for_each(|finding| finding.source = snapshot.place(name, finding));
+            for finding in &mut plan.report.findings {
+                finding.source = snapshot.source_location(name, finding);
+            }
             plan
         });
-        let (unscoped, mut plans): (Vec<_>, Vec<_>) = plans.partition(|plan| plan.report.name.is_empty());
+        // Cluster-scoped objects are filed under a namespace with no name.
+        let (cluster_scoped, mut plans): (Vec<_>, Vec<_>) = plans.partition(|plan| plan.report.name.is_empty());
         plans.sort_by_key(|Plan { report, .. }| {
             Reverse((report.level, report.findings.first().map(|finding| finding.severity), report.variables))
         });
-        // A bad policy in a file is a broken document. One in a cluster has its own status to say so.
-        for (is_in_file, text) in invalid {
-            if is_in_file { &mut snapshot.errors } else { &mut snapshot.warnings }.push(text);
-        }
-        Self { snapshot, plans, cluster_findings: unscoped.into_iter().flat_map(|plan| plan.report.findings).collect() }
+        let cluster_findings = cluster_scoped.into_iter().flat_map(|plan| plan.report.findings).collect();
+        Self { snapshot, plans, cluster_findings }
+    }
+
+    /// Whether errors kept the scan from reading anything at all.
+    fn has_only_errors(&self) -> bool {
+        self.plans.is_empty() && self.cluster_findings.is_empty() && !self.snapshot.errors.is_empty()
     }
 
     /// Each finding, with its namespace.
@@ -120,6 +131,21 @@ impl Scan {
             .iter()
             .flat_map(|plan| plan.report.findings.iter().map(|finding| (plan.report.name.as_str(), finding)));
         namespaced.chain(self.cluster_findings.iter().map(|finding| ("", finding)))
+    }
+}
+
+fn report_invalid_policies(snapshot: &mut Snapshot) {
+    let inventory = &snapshot.inventory;
+    let namespaced = inventory.namespaces.values().flat_map(|namespace| namespace.policies.values());
+    for policy in namespaced.chain(inventory.cluster_policies.values()) {
+        let Some(cause) = &policy.invalid else { continue };
+        let message = format!("{} {}: {cause}", policy.kind(), policy.name);
+        // A bad policy in a cluster has its own status to say so. One in a file is a broken document.
+        if policy.is_stored {
+            snapshot.warnings.push(message);
+        } else {
+            snapshot.errors.push(message);
+        }
     }
 }
 
@@ -141,31 +167,38 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         Snapshot::of_files(&args.files, args.namespace.as_deref().unwrap_or("default"), |_| {})
     };
     let scan = Scan::new(snapshot, &settings);
+    let detail = if args.verbose { Detail::Verbose } else { Detail::Brief };
     match args.output {
         // A table of zeros would read as a clean result.
-        Format::Table
-            if scan.plans.is_empty() && scan.cluster_findings.is_empty() && !scan.snapshot.errors.is_empty() => {}
-        Format::Table => output::table::write(&scan, args.verbose, out)?,
+        Format::Table if scan.has_only_errors() => {}
+        Format::Table => output::table::write(&scan, detail, out)?,
         Format::Sarif => output::sarif::write(&scan, out)?,
         Format::Patch => output::patch::write(&scan, out)?,
-        Format::Json => {
-            #[derive(serde::Serialize)]
-            struct Document<'a> {
-                namespaces: Vec<&'a crate::api::report::NamespaceReport>,
-                #[serde(flatten)]
-                rest: serde_json::Value,
-            }
-            let rest = json!({"clusterFindings": scan.cluster_findings, "errors": scan.snapshot.errors, "warnings": scan.snapshot.warnings});
-            output::json(&Document { namespaces: scan.plans.iter().map(|plan| &plan.report).collect(), rest }, out)?;
-        }
+        Format::Json => write_json(&scan, out)?,
     }
     out.flush()?;
-    let from = match args.fail_on {
-        FailOn::Note => Some(Severity::Note),
-        FailOn::Warning => Some(Severity::Warning),
-        FailOn::Error => Some(Severity::Error),
-        FailOn::Never => None,
-    };
-    let has_failed = from.is_some_and(|from| scan.findings().any(|(_, finding)| finding.severity >= from));
-    Ok(output::conclude(&scan.snapshot).unwrap_or(ExitCode::from(u8::from(has_failed))))
+    output::print_problems(&scan.snapshot);
+    if !scan.snapshot.errors.is_empty() {
+        return Ok(ExitCode::from(EXIT_ERROR));
+    }
+    if scan.findings().any(|(_, finding)| args.fail_on.is_met_by(finding.severity)) {
+        return Ok(ExitCode::from(EXIT_FINDINGS));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_json(scan: &Scan, out: &mut impl Write) -> std::io::Result<()> {
+    #[derive(Serialize)]
+    struct Document<'a> {
+        namespaces: Vec<&'a NamespaceReport>,
+        #[serde(flatten)]
+        rest: Value,
+    }
+    let namespaces = scan.plans.iter().map(|plan| &plan.report).collect();
+    let rest = json!({
+        "clusterFindings": scan.cluster_findings,
+        "errors": scan.snapshot.errors,
+        "warnings": scan.snapshot.warnings,
+    });
+    output::json(&Document { namespaces, rest }, out)
 }

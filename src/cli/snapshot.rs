@@ -23,15 +23,15 @@ use crate::manifests::{Manifest, Origin, Reader};
 #[derive(Default)]
 pub struct Snapshot {
     pub inventory: Inventory,
-    /// By namespace, kind and name. Empty for a cluster.
+    /// Where each object was written, by namespace, kind and name. It is empty for a cluster.
     origins: HashMap<(Str, &'static str, Str), Origin>,
-    /// What keeps the result from being trusted.
+    /// Problems that keep the result from being trusted.
     pub errors: Vec<String>,
-    /// What it lacks, but can do without.
+    /// What the snapshot lacks, but can do without.
     pub warnings: Vec<String>,
 }
 
-/// A patch of an object rather than the object, which must not take its place.
+/// Whether this looks like a kustomize patch of an object, which must not take the place of the whole object.
 fn is_fragment(manifest: &Manifest) -> bool {
     match &manifest.item.record {
         Record::Workload(workload) => {
@@ -43,47 +43,58 @@ fn is_fragment(manifest: &Manifest) -> bool {
     }
 }
 
+fn origin_key(manifest: &Manifest) -> (Str, &'static str, Str) {
+    (manifest.item.namespace.clone(), manifest.resource.kind(), manifest.item.name.clone())
+}
+
 impl Snapshot {
-    /// `keep` sees each object that is scanned, before it is dropped.
-    pub fn of_files(paths: &[PathBuf], namespace: &str, mut keep: impl FnMut(&Manifest)) -> Self {
-        let (mut snapshot, mut progress, now) = (Self::default(), Progress::new(), now());
-        let mut each = |manifest: Manifest| {
-            let is_fragment = is_fragment(&manifest);
-            let (resource, item, origin) = (manifest.resource, &manifest.item, &manifest.origin);
+    /// `inspect` sees each object that is scanned, since the inventory keeps only a small record of it.
+    pub fn of_files(paths: &[PathBuf], namespace: &str, mut inspect: impl FnMut(&Manifest)) -> Self {
+        let mut snapshot = Self::default();
+        let mut progress = Progress::new();
+        let now = now();
+        let mut on_manifest = |manifest: Manifest| {
             progress.show(format_args!("Read {} objects", snapshot.origins.len()));
-            let key = (item.namespace.clone(), resource.kind(), item.name.clone());
-            let place = |origin: &Origin| format!("{}:{}", origin.file, origin.lines.first);
-            if let Some(last) = snapshot
-                .origins
-                .get(&key)
-                .map(place)
-                .filter(|last| resource != Resource::Namespace && *last != place(origin))
-            {
-                let (kind, name, here) = (resource.kind(), &item.name, place(origin));
-                let used = if is_fragment { &last } else { &here };
+            let resource = manifest.resource;
+            let item = &manifest.item;
+            let kind = resource.kind();
+            let name = &item.name;
+            if let Some(earlier) = snapshot.earlier_location(&manifest) {
+                let here = manifest.origin.to_string();
+                let keeps_earlier = is_fragment(&manifest);
+                let used = if keeps_earlier { &earlier } else { &here };
                 let advice = "For a kustomize tree, scan the output of `kustomize build`";
-                snapshot
-                    .warnings
-                    .push(format!("{kind} {name} is at both {last} and {here}; only {used} is scanned. {advice}"));
-                if is_fragment {
+                let warning =
+                    format!("{kind} {name} is at both {earlier} and {here}; only {used} is scanned. {advice}");
+                snapshot.warnings.push(warning);
+                if keeps_earlier {
                     return;
                 }
                 snapshot.inventory.remove(resource, &item.namespace, name, u64::MAX);
             }
             if matches!(&item.record, Record::Workload(workload) if workload.pod.containers.is_empty()) {
-                let (kind, name, here) = (resource.kind(), &item.name, place(origin));
-                snapshot
-                    .warnings
-                    .push(format!("{here}: {kind} {name} has no containers, so no reference can be found in it"));
+                let here = &manifest.origin;
+                let warning = format!("{here}: {kind} {name} has no containers, so no reference can be found in it");
+                snapshot.warnings.push(warning);
             }
-            keep(&manifest);
-            snapshot.origins.insert(key, manifest.origin);
+            inspect(&manifest);
+            snapshot.origins.insert(origin_key(&manifest), manifest.origin);
             snapshot.inventory.apply(resource, manifest.item, now);
         };
-        let mut reader = Reader::new(namespace, &mut each);
+        let mut reader = Reader::new(namespace, &mut on_manifest);
         reader.read_paths(paths);
         let errors = reader.errors;
         Self { errors, ..snapshot }
+    }
+
+    /// The other file and line that the same object was already read from, if any.
+    fn earlier_location(&self, manifest: &Manifest) -> Option<String> {
+        // Several applications commonly declare the Namespace that they share.
+        if manifest.resource == Resource::Namespace {
+            return None;
+        }
+        let earlier = self.origins.get(&origin_key(manifest))?.to_string();
+        (earlier != manifest.origin.to_string()).then_some(earlier)
     }
 
     /// `namespace` is `None` for all of them.
@@ -92,7 +103,9 @@ impl Snapshot {
         namespace: Option<&str>,
         sources: impl Iterator<Item = Resource>,
     ) -> Result<Self, Error> {
-        let (mut snapshot, mut progress, now) = (Self::default(), Progress::new(), now());
+        let mut snapshot = Self::default();
+        let mut progress = Progress::new();
+        let now = now();
         if let Some(name) = namespace {
             // Someone who may read only their own namespace gets by without either of these.
             for (resource, namespace, name) in
@@ -117,9 +130,11 @@ impl Snapshot {
             )
         };
         let mut lists: FuturesUnordered<_> = sources.map(fetch).collect();
-        let (total, mut forbidden) = (lists.len(), Vec::new());
+        let total = lists.len();
+        let mut forbidden = Vec::new();
         loop {
             progress.show(format_args!("Listed {} of {total} kinds", total - lists.len()));
+            // The timeout only wakes the loop, so that the progress line appears during a slow list.
             let Ok(next) = tokio::time::timeout(Progress::PERIOD, lists.next()).await else { continue };
             let Some(done) = next else { break };
             match done.map_err(ApiError::malformed)? {
@@ -141,12 +156,14 @@ impl Snapshot {
         for resource in forbidden {
             let is_absent = (resource.is_ours() || resource.is_optional())
                 && client.serves(resource).await.is_ok_and(|is_served| !is_served);
-            unread.extend((!is_absent).then_some(resource.plural()));
+            if !is_absent {
+                unread.push(resource.plural());
+            }
         }
-        unread.sort_unstable();
-        snapshot.warnings.extend(
-            (!unread.is_empty()).then(|| format!("may not list {}; carried on without them", unread.join(", "))),
-        );
+        if !unread.is_empty() {
+            unread.sort_unstable();
+            snapshot.warnings.push(format!("may not list {}; carried on without them", unread.join(", ")));
+        }
         Ok(snapshot)
     }
 
@@ -155,13 +172,14 @@ impl Snapshot {
         self.origins.get(&(namespace.into(), kind, name.into()))
     }
 
-    pub fn place(&self, namespace: &str, finding: &Finding) -> Option<SourceLocation> {
+    /// The file and line that a finding is about. `None` for a cluster.
+    pub fn source_location(&self, namespace: &str, finding: &Finding) -> Option<SourceLocation> {
         // A finding about a namespace that no file declares is shown at the namespace's first Service.
-        let stand_in = || {
+        let first_service = || {
             let (service, _) = self.inventory.namespaces.get(namespace)?.links.iter().next()?;
             self.origin(namespace, "Service", service).filter(|_| finding.kind == "Namespace")
         };
-        let origin = self.origin(namespace, &finding.kind, &finding.name).or_else(stand_in)?;
+        let origin = self.origin(namespace, &finding.kind, &finding.name).or_else(first_service)?;
         Some(SourceLocation { file: origin.file.to_string(), line: origin.lines.of(&finding.path) })
     }
 }

@@ -50,7 +50,8 @@ pub struct Key {
 impl ConfigMap {
     pub fn new(object: &mut ConfigMapObject) -> Self {
         let text = std::mem::take(&mut object.data).into_iter().map(|(name, words)| (name, false, words.0));
-        let binary = object.binary_data.iter().map(|(name, bytes)| (name.clone(), true, words(&decode_binary_data(bytes))));
+        let binary =
+            object.binary_data.iter().map(|(name, bytes)| (name.clone(), true, words(&decode_binary_data(bytes))));
         let key = |(name, is_binary, words): (Str, bool, Vec<Word>)| Key { name, is_binary, words: words.into() };
         let mut keys: Box<[Key]> = text.chain(binary).map(key).collect();
         keys.sort_by(|a, b| a.name.cmp(&b.name));

@@ -27,6 +27,13 @@ pub struct Origin {
     pub lines: Lines,
 }
 
+/// Writes `file:line`, with the object's first line.
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.file, self.lines.first)
+    }
+}
+
 pub struct Manifest {
     pub resource: Resource,
     pub item: Item,

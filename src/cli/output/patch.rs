@@ -8,11 +8,12 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{clean, yaml_document};
+use super::{sanitize, yaml_document};
 use crate::api::report::{Reason, State, WorkloadReport};
 use crate::checks::Dependency;
 use crate::cli::scan::Scan;
 use crate::inventory::Namespace;
+use crate::inventory::pod::Container;
 use crate::inventory::workload::{LinksField, Workload};
 use crate::links::variables::to_env_name;
 
@@ -24,66 +25,93 @@ const HEADER: &str = "\
 
 pub fn write(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
     out.write_all(HEADER.as_bytes())?;
-    let rows = || scan.plans.iter().flat_map(|plan| plan.report.workloads.iter().map(move |row| (plan, row)));
-    let mut namesakes = HashMap::<_, usize>::new();
-    rows().for_each(|(_, row)| *namesakes.entry((row.kind, &row.name)).or_default() += 1);
+    // This counts the namespaces that have a workload of each kind and name.
+    let mut name_counts = HashMap::<_, usize>::new();
+    for row in scan.plans.iter().flat_map(|plan| &plan.report.workloads) {
+        *name_counts.entry((row.kind, &row.name)).or_default() += 1;
+    }
     let mut patches = Vec::new();
-    for (plan, row) in rows() {
+    for plan in &scan.plans {
         let name = plan.report.name.as_str();
         let Some(namespace) = scan.snapshot.inventory.namespaces.get(name) else { continue };
-        let Some(workload) =
-            namespace.workload(row.kind, &row.name).filter(|workload| workload.links_field != LinksField::OwnersFalse)
-        else {
-            continue;
-        };
-        let dependencies = plan.dependencies.get(&(row.kind, workload.name.clone())).map_or(&[][..], Vec::as_slice);
-        let (subject, title) =
-            (Subject { workload, namespace, dependencies }, clean(format_args!("{} {name}/{}", row.kind, row.name)));
-        match subject.operations(row) {
-            Ok(operations) => {
-                subject.cautions().iter().try_for_each(|text| writeln!(out, "# REVIEW {title}: {}", clean(text)))?;
-                let mut target = json!({"kind": row.kind, "name": pattern(&row.name)});
-                // A base often has no namespace until an overlay gives it one, so it is named only where needed.
-                if namesakes.get(&(row.kind, &row.name)) > Some(&1) {
-                    target["namespace"] = pattern(name).into();
-                }
-                let lines: String = operations.iter().map(|operation| format!("- {}\n", ascii(operation))).collect();
-                patches.push(json!({"target": target, "patch": lines}));
+        for row in &plan.report.workloads {
+            let Some(workload) = namespace.workload(row.kind, &row.name) else { continue };
+            if workload.links_field == LinksField::OwnersFalse {
+                continue;
             }
-            Err(cause) => writeln!(out, "# No patch for {title}: {}", clean(cause))?,
+            let dependencies = plan.dependencies.get(&(row.kind, workload.name.clone())).map_or(&[][..], Vec::as_slice);
+            let builder = PatchBuilder { workload, namespace, dependencies };
+            let title = sanitize(format_args!("{} {name}/{}", row.kind, row.name));
+            let operations = match builder.operations(row) {
+                Ok(operations) => operations,
+                Err(cause) => {
+                    writeln!(out, "# No patch for {title}: {}", sanitize(cause))?;
+                    continue;
+                }
+            };
+            for note in builder.review_notes() {
+                writeln!(out, "# REVIEW {title}: {}", sanitize(note))?;
+            }
+            let mut target = json!({"kind": row.kind, "name": escape_regex(&row.name)});
+            // A base often has no namespace until an overlay gives it one, so it is named only where needed.
+            if name_counts.get(&(row.kind, &row.name)).is_some_and(|count| *count > 1) {
+                target["namespace"] = escape_regex(name).into();
+            }
+            let lines: String = operations.iter().map(|operation| format!("- {}\n", to_yaml_line(operation))).collect();
+            patches.push(json!({"target": target, "patch": lines}));
         }
     }
     let component = json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "patches": patches});
     out.write_all(yaml_document(&component)?.as_bytes())
 }
 
-/// A target's name is a regular expression.
-fn pattern(name: &str) -> String {
-    name.chars()
-        .map(
-            |c| {
-                if c.is_ascii_alphanumeric() || c == '-' { c.to_string() } else { format!("\\x{{{:x}}}", u32::from(c)) }
-            },
-        )
-        .collect()
+/// Kustomize reads a target's name and namespace as regular expressions.
+fn escape_regex(name: &str) -> String {
+    let mut escaped = String::new();
+    for c in name.chars() {
+        if c.is_ascii_alphanumeric() || c == '-' {
+            escaped.push(c);
+        } else {
+            escaped.push_str(&format!("\\x{{{:x}}}", u32::from(c)));
+        }
+    }
+    escaped
 }
 
-/// JSON is YAML too, but only once what YAML takes for a line break is escaped.
-fn ascii(value: &Value) -> String {
-    value
-        .to_string()
-        .chars()
-        .map(|c| if (' '..='~').contains(&c) { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) })
-        .collect()
+/// Writes JSON with all but printable ASCII escaped, since YAML takes some other characters for line breaks.
+fn to_yaml_line(value: &Value) -> String {
+    let mut line = String::new();
+    for c in value.to_string().chars() {
+        if (' '..='~').contains(&c) {
+            line.push(c);
+        } else {
+            line.push_str(&format!("\\U{:08x}", u32::from(c)));
+        }
+    }
+    line
 }
 
-struct Subject<'a> {
+fn add_operation(path: String, value: Value) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
+/// An init container that mounts a script often only copies it, for another container to run.
+fn may_be_copied_to(container: &Container, dependency: &Dependency) -> bool {
+    let path = &dependency.path;
+    let is_mounted_in_init_container =
+        path.contains("initContainers") && path.contains(".volumeMounts") && path.ends_with(']');
+    is_mounted_in_init_container && container.env_from.is_empty()
+}
+
+/// Makes the patch of one workload.
+struct PatchBuilder<'a> {
     workload: &'a Workload,
     namespace: &'a Namespace,
     dependencies: &'a [Dependency],
 }
 
-impl Subject<'_> {
+impl PatchBuilder<'_> {
+    /// The JSON patch that turns links off, or the reason why there can be none.
     fn operations(&self, row: &WorkloadReport) -> Result<Vec<Value>, String> {
         let workload = self.workload;
         let is_held = matches!(row.state, State::RolledBack | State::RollingBack | State::RemovedByOwner);
@@ -92,47 +120,49 @@ impl Subject<'_> {
             return Err(row.message.clone());
         }
         let spec = workload.kind.pointer("spec");
-        let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
         let mut operations = Vec::new();
         for container in &workload.pod.containers {
-            // An init container that mounts a script often only copies it, for another container to run.
-            let is_handed_on = |found: &Dependency| {
-                found.path.contains("initContainers")
-                    && found.path.ends_with(']')
-                    && found.path.contains(".volumeMounts")
-                    && container.env_from.is_empty()
-            };
-            let mut env = BTreeMap::new();
-            for found in
-                self.dependencies.iter().filter(|found| found.container == container.name || is_handed_on(found))
-            {
-                env.insert(&found.variable, self.value(found)?);
-            }
             let path = format!("{spec}/{}/{}", container.list(), container.index);
-            if !env.is_empty() {
-                operations.push(json!({"op": "test", "path": format!("{path}/name"), "value": container.name}));
-                operations.extend((!container.has_env).then(|| add(format!("{path}/env"), json!([]))));
-            }
-            // First, where every $(VAR) sees them and any entry of the container's own wins.
-            let entries = env.iter().map(|(name, value)| json!({"name": name, "value": value}));
-            operations.extend(entries.enumerate().map(|(at, entry)| add(format!("{path}/env/{at}"), entry)));
+            operations.extend(self.env_operations(container, &path)?);
         }
-        operations.push(add(format!("{spec}/enableServiceLinks"), false.into()));
+        operations.push(add_operation(format!("{spec}/enableServiceLinks"), false.into()));
+        Ok(operations)
+    }
+
+    /// Adds an `env` entry for each link that the container at `path` depends on.
+    fn env_operations(&self, container: &Container, path: &str) -> Result<Vec<Value>, String> {
+        let mut env = BTreeMap::new();
+        for dependency in self.dependencies {
+            if dependency.container == container.name || may_be_copied_to(container, dependency) {
+                env.insert(&dependency.variable, self.replacement_value(dependency)?);
+            }
+        }
+        if env.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut operations = vec![json!({"op": "test", "path": format!("{path}/name"), "value": container.name})];
+        if !container.has_env {
+            operations.push(add_operation(format!("{path}/env"), json!([])));
+        }
+        // The new entries go first, so that every $(VAR) sees them and any entry of the container's own wins.
+        for (index, (name, value)) in env.iter().enumerate() {
+            operations.push(add_operation(format!("{path}/env/{index}"), json!({"name": name, "value": value})));
+        }
         Ok(operations)
     }
 
     /// What the link would be if it held the Service's DNS name.
-    fn value(&self, found: &Dependency) -> Result<String, String> {
-        let Dependency { path, variable, .. } = found;
-        let Some(service) = &found.service else {
+    fn replacement_value(&self, dependency: &Dependency) -> Result<String, String> {
+        let Dependency { path, variable, .. } = dependency;
+        let Some(service) = &dependency.service else {
             return Err(format!(
                 "{path} builds names around {variable} at run time, so the links that it needs can't be listed."
             ));
         };
-        if found.is_number {
+        if dependency.is_number {
             return Err(format!("{path} wants a number from {variable}, and the link is a URL. Set it by hand."));
         }
-        if found.is_doubtful && *variable == format!("{}_PORT", to_env_name(service)) {
+        if dependency.is_doubtful && *variable == format!("{}_PORT", to_env_name(service)) {
             return Err(format!(
                 "an envFrom source that was not read may set {variable}, and a patch would override it."
             ));
@@ -146,20 +176,20 @@ impl Subject<'_> {
             .ok_or_else(|| format!("two Services give {variable}, so which one it means can't be told."))
     }
 
-    fn cautions(&self) -> Vec<String> {
+    /// What a person should check before they apply the patch.
+    fn review_notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
         let mut used = self.workload.pod.containers.iter().flat_map(|container| &container.config_maps);
-        let unseen = used.find(|used| !self.namespace.config_maps.contains_key(&used.name));
-        let mut cautions = Vec::from_iter(
-            unseen.map(|used| format!("ConfigMap {} was not seen, and may refer to a link.", used.name)),
-        );
+        if let Some(unseen) = used.find(|used| !self.namespace.config_maps.contains_key(&used.name)) {
+            notes.push(format!("ConfigMap {} was not seen, and may refer to a link.", unseen.name));
+        }
         if !self.dependencies.is_empty() {
-            cautions
+            notes
                 .push("its links now hold DNS names. Check that it doesn't need an IP, or run before DNS does.".into());
         }
-        if self.dependencies.iter().any(|found| found.is_doubtful) {
-            cautions
-                .push("the new entries override any of the same name in envFrom sources that were not read.".into());
+        if self.dependencies.iter().any(|dependency| dependency.is_doubtful) {
+            notes.push("the new entries override any of the same name in envFrom sources that were not read.".into());
         }
-        cautions
+        notes
     }
 }

@@ -6,17 +6,18 @@ use std::io::{self, Write};
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 
-use super::{align, clean};
+use super::{align, sanitize};
 use crate::api::finding::{Finding, Severity};
-use crate::api::report::{Level, NamespaceReport, State};
+use crate::api::report::{Level, NamespaceReport, Reason, State};
 use crate::checks::namespace::thousands;
 use crate::cli::scan::Scan;
 use crate::plan::Plan;
 
 /// How many workloads, and how many findings, a namespace shows without `--verbose`.
-const SHOWN: usize = 8;
-const BAR: i64 = 20;
-const WIDTH: usize = 100;
+const BRIEF_LIST_LENGTH: usize = 8;
+const BAR_CELLS: i64 = 20;
+/// The width at which a finding's message is wrapped.
+const MESSAGE_WIDTH: usize = 100;
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -24,161 +25,212 @@ const RED: Style = AnsiColor::Red.on_default();
 const GREEN: Style = AnsiColor::Green.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();
 
-struct Page<'a, W> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Brief,
+    Verbose,
+}
+
+struct TableWriter<'a, W> {
     out: &'a mut W,
     has_colour: bool,
-    shown: usize,
-    is_cut: bool,
+    max_list_length: usize,
+    /// If this is false, only the workloads that need attention are listed.
+    lists_every_state: bool,
+    /// Whether something was left out that `--verbose` would show.
+    has_omitted: bool,
 }
 
-pub fn write(scan: &Scan, verbose: bool, out: &mut impl Write) -> io::Result<()> {
-    let has_colour = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
-    let mut page = Page { out, has_colour, shown: if verbose { usize::MAX } else { SHOWN }, is_cut: false };
-    page.overview(&scan.plans)?;
+pub fn write(scan: &Scan, detail: Detail, out: &mut impl Write) -> io::Result<()> {
+    let mut writer = TableWriter {
+        out,
+        has_colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+        max_list_length: match detail {
+            Detail::Brief => BRIEF_LIST_LENGTH,
+            Detail::Verbose => usize::MAX,
+        },
+        lists_every_state: detail == Detail::Verbose || scan.plans.len() == 1,
+        has_omitted: false,
+    };
+    writer.write_overview(&scan.plans)?;
     for plan in &scan.plans {
-        page.namespace(plan, verbose || scan.plans.len() == 1)?;
+        writer.write_namespace(plan)?;
     }
     if !scan.cluster_findings.is_empty() {
-        writeln!(page.out, "\n{}", page.paint(BOLD, "Outside namespaces"))?;
-        page.findings(&scan.cluster_findings)?;
+        writeln!(writer.out, "\n{}", writer.paint(BOLD, "Outside namespaces"))?;
+        writer.write_findings(&scan.cluster_findings)?;
     }
-    let count = |severity| scan.findings().filter(|(_, finding)| finding.severity == severity).count();
-    let more = if page.is_cut { " Use --verbose to see everything." } else { "" };
-    writeln!(
-        page.out,
-        "\nErrors: {}. Warnings: {}. Notes: {}.{more}",
-        count(Severity::Error),
-        count(Severity::Warning),
-        count(Severity::Note)
-    )?;
-    if scan.plans.iter().any(|plan| plan.report.bytes_estimated) {
-        writeln!(page.out, "~ Some Services have no cluster IP yet; bytes assume the longest IPv4 address.")?;
-    }
-    Ok(())
+    writer.write_footer(scan)
 }
 
-/// Full at the critical threshold, with a tick at the warning one.
-fn bar(report: &NamespaceReport) -> String {
-    let limits = report.thresholds;
-    let cells = |value: i64, of: i64| (value * BAR + of - 1).checked_div(of).unwrap_or(BAR);
-    let filled = cells(report.variables, limits.critical).max(cells(report.bytes, limits.critical_bytes()));
-    let tick = cells(limits.warning, limits.critical);
-    (0..BAR).flat_map(|cell| [if cell == tick { "|" } else { "" }, if cell < filled { "█" } else { "·" }]).collect()
-}
-
-impl<W: Write> Page<'_, W> {
+impl<W: Write> TableWriter<'_, W> {
     fn paint(&self, style: Style, text: &str) -> String {
         if self.has_colour { format!("{style}{text}{style:#}") } else { text.into() }
     }
 
-    fn overview(&mut self, plans: &[Plan]) -> io::Result<()> {
-        let mut grid = vec![
-            ["NAMESPACE", "SERVICES", "VARIABLES", "BYTES", "EXPOSED", "LEVEL", "TOWARD CRITICAL"]
-                .map(String::from)
-                .to_vec(),
-        ];
-        grid.extend(plans.iter().map(|Plan { report, .. }| {
-            let bytes = format!("{}{}", if report.bytes_estimated { "~" } else { "" }, thousands(report.bytes));
-            let exposed = format!("{}/{}", report.exposed, report.workloads.len());
-            vec![
-                clean(&report.name),
-                thousands(report.services),
-                thousands(report.variables),
-                bytes,
-                exposed,
-                report.level.to_string(),
-                bar(report),
-            ]
-        }));
-        let colours = plans.iter().map(|plan| match plan.report.level {
-            Level::Ok => GREEN,
-            Level::Warning => YELLOW,
-            Level::Critical | Level::OverLimit => RED,
-        });
-        for (line, colour) in align(&grid, &[1, 2, 3, 4]).iter().zip([BOLD].into_iter().chain(colours)) {
-            writeln!(self.out, "{}", self.paint(colour, line))?;
+    fn write_overview(&mut self, plans: &[Plan]) -> io::Result<()> {
+        let header = ["NAMESPACE", "SERVICES", "VARIABLES", "BYTES", "EXPOSED", "LEVEL", "TOWARD CRITICAL"];
+        let numeric_columns = [1, 2, 3, 4];
+        let mut rows = vec![header.map(String::from).to_vec()];
+        let mut styles = vec![BOLD];
+        for plan in plans {
+            rows.push(overview_row(&plan.report));
+            styles.push(match plan.report.level {
+                Level::Ok => GREEN,
+                Level::Warning => YELLOW,
+                Level::Critical | Level::OverLimit => RED,
+            });
+        }
+        for (line, style) in align(&rows, &numeric_columns).iter().zip(styles) {
+            writeln!(self.out, "{}", self.paint(style, line))?;
         }
         Ok(())
     }
 
-    fn namespace(&mut self, Plan { report, summary, .. }: &Plan, is_wanted: bool) -> io::Result<()> {
-        let label =
-            |state: State, reason: Option<_>| reason.map_or(state.to_string(), |reason| format!("{state} ({reason})"));
-        let is_notable = |state| is_wanted || state < State::Pending;
-        let workloads: Vec<_> = report.workloads.iter().filter(|workload| is_notable(workload.state)).collect();
-        self.is_cut |= workloads.len() < report.workloads.len();
+    fn write_namespace(&mut self, plan: &Plan) -> io::Result<()> {
+        let Plan { report, summary, .. } = plan;
+        // States are ordered so that those which need attention come before `Pending`.
+        let is_listed = |state| self.lists_every_state || state < State::Pending;
+        let workloads: Vec<_> = report.workloads.iter().filter(|workload| is_listed(workload.state)).collect();
+        if workloads.len() < report.workloads.len() {
+            self.has_omitted = true;
+        }
         if workloads.is_empty() && report.findings.is_empty() {
             return Ok(());
         }
         let counts: Vec<_> = summary
             .states
             .iter()
-            .map(|((state, reason), count)| format!("{count} {}", label(*state, *reason)))
+            .map(|((state, reason), count)| format!("{count} {}", state_label(*state, *reason)))
             .collect();
-        writeln!(self.out, "\n{}  {}", self.paint(BOLD, &clean(&report.name)), counts.join(", "))?;
-        let rows = workloads.iter().take(self.shown).map(|workload| {
-            vec![
-                clean(format_args!("{}/{}", workload.kind.lowercase(), workload.name)),
-                label(workload.state, workload.reason),
-                clean(&workload.message),
-            ]
-        });
-        align(&rows.collect::<Vec<_>>(), &[]).iter().try_for_each(|line| writeln!(self.out, "  {line}"))?;
-        self.more(workloads.len(), "workloads")?;
-        self.findings(&report.findings)
+        writeln!(self.out, "\n{}  {}", self.paint(BOLD, &sanitize(&report.name)), counts.join(", "))?;
+        let mut rows = Vec::new();
+        for workload in workloads.iter().take(self.max_list_length) {
+            rows.push(vec![
+                sanitize(format_args!("{}/{}", workload.kind.lowercase(), workload.name)),
+                state_label(workload.state, workload.reason),
+                sanitize(&workload.message),
+            ]);
+        }
+        for line in align(&rows, &[]) {
+            writeln!(self.out, "  {line}")?;
+        }
+        self.write_omitted_count(workloads.len(), "workloads")?;
+        self.write_findings(&report.findings)
     }
 
-    fn findings(&mut self, findings: &[Finding]) -> io::Result<()> {
-        // Findings that say the same thing of several objects are shown once.
-        let (mut groups, mut group_of) = (Vec::<Vec<&Finding>>::new(), HashMap::new());
-        for finding in findings {
-            let at = *group_of.entry(&finding.message).or_insert(groups.len());
-            match groups.get_mut(at) {
-                Some(group) => group.push(finding),
-                None => groups.push(vec![finding]),
-            }
+    fn write_findings(&mut self, findings: &[Finding]) -> io::Result<()> {
+        let groups = group_by_message(findings);
+        for group in groups.iter().take(self.max_list_length) {
+            self.write_finding_group(group)?;
         }
-        for group in groups.iter().take(self.shown) {
-            let Some(finding) = group.first() else { continue };
-            let colour = match finding.severity {
-                Severity::Error => RED,
-                Severity::Warning => YELLOW,
-                Severity::Note => DIM,
-            };
-            writeln!(
-                self.out,
-                "\n  {}  {}",
-                self.paint(colour, &finding.severity.to_string()),
-                self.paint(BOLD, finding.rule.into())
-            )?;
-            for Finding { kind, name, path, source, .. } in group.iter().take(self.shown) {
-                let place =
-                    source.as_ref().map(|source| format!("  {}:{}", source.file, source.line)).unwrap_or_default();
-                writeln!(
-                    self.out,
-                    "    {}",
-                    clean(format_args!("{}/{name}  {path}{place}", kind.to_ascii_lowercase()))
-                )?;
-            }
-            self.more(group.len(), "like this")?;
-            let mut line = String::new();
-            for word in clean(&finding.message).split(' ') {
-                if !line.is_empty() && line.len() + word.len() > WIDTH {
-                    writeln!(self.out, "   {}", std::mem::take(&mut line))?;
-                }
-                line.extend([" ", word]);
-            }
-            writeln!(self.out, "   {line}")?;
-        }
-        self.more(groups.len(), "kinds of finding")
+        self.write_omitted_count(groups.len(), "kinds of finding")
     }
 
-    fn more(&mut self, count: usize, what: &str) -> io::Result<()> {
-        self.is_cut |= count > self.shown;
-        if count > self.shown {
-            writeln!(self.out, "  {}", self.paint(DIM, &format!("... and {} more {what}", count - self.shown)))
-        } else {
-            Ok(())
+    /// Writes the rule, then each object that it was found in, then the message that they share.
+    fn write_finding_group(&mut self, group: &[&Finding]) -> io::Result<()> {
+        let Some(first) = group.first() else { return Ok(()) };
+        let style = match first.severity {
+            Severity::Error => RED,
+            Severity::Warning => YELLOW,
+            Severity::Note => DIM,
+        };
+        let severity = self.paint(style, &first.severity.to_string());
+        writeln!(self.out, "\n  {severity}  {}", self.paint(BOLD, first.rule.into()))?;
+        for Finding { kind, name, path, source, .. } in group.iter().take(self.max_list_length) {
+            let kind = kind.to_ascii_lowercase();
+            let location =
+                source.as_ref().map(|source| format!("  {}:{}", source.file, source.line)).unwrap_or_default();
+            writeln!(self.out, "    {}", sanitize(format_args!("{kind}/{name}  {path}{location}")))?;
+        }
+        self.write_omitted_count(group.len(), "like this")?;
+        self.write_wrapped(&sanitize(&first.message))
+    }
+
+    fn write_wrapped(&mut self, message: &str) -> io::Result<()> {
+        let mut line = String::new();
+        for word in message.split(' ') {
+            if !line.is_empty() && line.len() + word.len() > MESSAGE_WIDTH {
+                writeln!(self.out, "   {line}")?;
+                line.clear();
+            }
+            line.push(' ');
+            line.push_str(word);
+        }
+        writeln!(self.out, "   {line}")
+    }
+
+    /// Ends a list of `total` items by saying how many were left out, if any were.
+    fn write_omitted_count(&mut self, total: usize, what: &str) -> io::Result<()> {
+        if total <= self.max_list_length {
+            return Ok(());
+        }
+        self.has_omitted = true;
+        let omitted = total - self.max_list_length;
+        writeln!(self.out, "  {}", self.paint(DIM, &format!("... and {omitted} more {what}")))
+    }
+
+    fn write_footer(&mut self, scan: &Scan) -> io::Result<()> {
+        let count = |severity| scan.findings().filter(|(_, finding)| finding.severity == severity).count();
+        let errors = count(Severity::Error);
+        let warnings = count(Severity::Warning);
+        let notes = count(Severity::Note);
+        let hint = if self.has_omitted { " Use --verbose to see everything." } else { "" };
+        writeln!(self.out, "\nErrors: {errors}. Warnings: {warnings}. Notes: {notes}.{hint}")?;
+        if scan.plans.iter().any(|plan| plan.report.bytes_estimated) {
+            writeln!(self.out, "~ Some Services have no cluster IP yet; bytes assume the longest IPv4 address.")?;
+        }
+        Ok(())
+    }
+}
+
+fn overview_row(report: &NamespaceReport) -> Vec<String> {
+    let estimate_sign = if report.bytes_estimated { "~" } else { "" };
+    vec![
+        sanitize(&report.name),
+        thousands(report.services),
+        thousands(report.variables),
+        format!("{estimate_sign}{}", thousands(report.bytes)),
+        format!("{}/{}", report.exposed, report.workloads.len()),
+        report.level.to_string(),
+        size_bar(report),
+    ]
+}
+
+/// A bar that is full at the critical threshold, and has a tick at the warning threshold.
+fn size_bar(report: &NamespaceReport) -> String {
+    let limits = report.thresholds;
+    // This rounds up, so that a namespace with any links at all fills one cell.
+    let cells = |value: i64, full: i64| (value * BAR_CELLS + full - 1).checked_div(full).unwrap_or(BAR_CELLS);
+    let filled = cells(report.variables, limits.critical).max(cells(report.bytes, limits.critical_bytes()));
+    let tick = cells(limits.warning, limits.critical);
+    let mut bar = String::new();
+    for cell in 0..BAR_CELLS {
+        if cell == tick {
+            bar.push('|');
+        }
+        bar.push(if cell < filled { '█' } else { '·' });
+    }
+    bar
+}
+
+fn state_label(state: State, reason: Option<Reason>) -> String {
+    match reason {
+        Some(reason) => format!("{state} ({reason})"),
+        None => state.to_string(),
+    }
+}
+
+/// Groups the findings that say the same thing of several objects, in order of first appearance.
+fn group_by_message(findings: &[Finding]) -> Vec<Vec<&Finding>> {
+    let mut groups: Vec<Vec<&Finding>> = Vec::new();
+    let mut group_indexes = HashMap::new();
+    for finding in findings {
+        let index = *group_indexes.entry(&finding.message).or_insert(groups.len());
+        match groups.get_mut(index) {
+            Some(group) => group.push(finding),
+            None => groups.push(vec![finding]),
         }
     }
+    groups
 }
