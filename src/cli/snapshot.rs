@@ -180,6 +180,6 @@ impl Snapshot {
             self.origin(namespace, "Service", service).filter(|_| finding.kind == "Namespace")
         };
         let origin = self.origin(namespace, &finding.kind, &finding.name).or_else(first_service)?;
-        Some(SourceLocation { file: origin.file.to_string(), line: origin.lines.of(&finding.path) })
+        Some(SourceLocation { file: origin.file.to_string(), line: origin.lines.line_of(&finding.path) })
     }
 }

@@ -2,26 +2,28 @@
 
 use std::hash::Hasher;
 
-/// A field path, hashed. `a.b`, `a[b]` and, for an index, `a[0]` are all one step down from `a`.
+/// The hash of a field's path. `a.b`, `a[b]` and `a[0]` are all children of `a`. The default is the object itself.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Trail(u64);
+pub struct PathHash(u64);
 
-impl Trail {
-    pub fn to(self, step: &str) -> Self {
+impl PathHash {
+    pub fn child(self, step: &str) -> Self {
         let mut hasher = fnv::FnvHasher::with_key(self.0 ^ 0x9e37_79b9_7f4a_7c15);
-        // The API server's paths don't always keep a field's case.
+        // The API server's paths don't always keep a field's case, so case is ignored.
         step.bytes().for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
         Self(hasher.finish())
     }
 
-    fn short(self) -> u32 {
+    fn to_u32(self) -> u32 {
         (self.0 ^ (self.0 >> 32)) as u32
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
+    /// The line on which the object starts.
     pub first: u32,
+    /// The hash of each field's path, with its line.
     fields: Vec<(u32, u32)>,
 }
 
@@ -30,8 +32,8 @@ impl Lines {
         Self { first, fields: Vec::new() }
     }
 
-    pub fn note(&mut self, trail: Trail, line: u32) {
-        self.fields.push((trail.short(), line));
+    pub fn record(&mut self, path: PathHash, line: u32) {
+        self.fields.push((path.to_u32(), line));
     }
 
     pub fn shrink(mut self) -> Self {
@@ -40,16 +42,28 @@ impl Lines {
     }
 
     /// The line of the field, or else of the nearest one above it that the file has.
-    pub fn of(&self, mut path: &str) -> u32 {
-        let (mut trail, mut line) = (Trail::default(), self.first);
-        while !path.is_empty() {
-            let (step, rest) = match path.strip_prefix('[') {
-                Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
-                None => path.split_at(path.find(['.', '[']).unwrap_or(path.len())),
-            };
-            (trail, path) = (trail.to(step), rest.strip_prefix('.').unwrap_or(rest));
-            line = self.fields.iter().rfind(|(hash, _)| *hash == trail.short()).map_or(line, |(_, line)| *line);
+    pub fn line_of(&self, path: &str) -> u32 {
+        let mut hash = PathHash::default();
+        let mut line = self.first;
+        let mut remaining = path;
+        while !remaining.is_empty() {
+            let (step, rest) = split_first_step(remaining);
+            hash = hash.child(step);
+            remaining = rest;
+            // The search runs backwards because the last of two equal keys is the one that counts.
+            if let Some((_, field_line)) = self.fields.iter().rfind(|(field, _)| *field == hash.to_u32()) {
+                line = *field_line;
+            }
         }
         line
     }
+}
+
+/// Splits `a.b[0]` into `a` and `b[0]`, and `[0].c` into `0` and `c`.
+fn split_first_step(path: &str) -> (&str, &str) {
+    let (step, rest) = match path.strip_prefix('[') {
+        Some(inside) => inside.split_once(']').unwrap_or((inside, "")),
+        None => path.split_at(path.find(['.', '[']).unwrap_or(path.len())),
+    };
+    (step, rest.strip_prefix('.').unwrap_or(rest))
 }

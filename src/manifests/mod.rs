@@ -6,19 +6,20 @@ pub mod lines;
 mod text;
 mod yaml;
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
+use walkdir::{DirEntry, WalkDir};
 
 use self::lines::Lines;
-use self::yaml::Broken;
+use self::yaml::ParseError;
 use crate::checks::ingest::ingest;
 use crate::inventory::Item;
 use crate::inventory::resource::Resource;
 
-const FILE_BYTES: u64 = 1 << 30;
+const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// Where an object was written.
 #[derive(Clone, Debug)]
@@ -42,122 +43,166 @@ pub struct Manifest {
 }
 
 pub struct Reader<'a> {
-    /// For objects that name none.
-    namespace: &'a str,
-    each: &'a mut dyn FnMut(Manifest),
-    /// Kubernetes objects of any kind.
-    pub objects: usize,
+    /// The namespace of objects that name none.
+    default_namespace: &'a str,
+    on_manifest: &'a mut dyn FnMut(Manifest),
+    /// How many Kubernetes objects were seen, including those of kinds that are not scanned.
+    object_count: usize,
     pub errors: Vec<String>,
 }
 
+/// What is wrong with an object, and the path of the field whose line is reported.
+struct InvalidObject {
+    path: String,
+    cause: String,
+}
+
+impl InvalidObject {
+    fn new(path: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self { path: path.into(), cause: cause.into() }
+    }
+}
+
 impl<'a> Reader<'a> {
-    pub fn new(namespace: &'a str, each: &'a mut dyn FnMut(Manifest)) -> Self {
-        Self { namespace, each, objects: 0, errors: Vec::new() }
+    pub fn new(default_namespace: &'a str, on_manifest: &'a mut dyn FnMut(Manifest)) -> Self {
+        Self { default_namespace, on_manifest, object_count: 0, errors: Vec::new() }
     }
 
-    /// Files, folders with all that is below them, and `-` for standard input.
+    /// Reads files, folders with all that is below them, and `-` for standard input.
     pub fn read_paths(&mut self, paths: &[PathBuf]) {
         for path in paths {
             if path.as_os_str() == "-" {
-                self.read_from("<stdin>", Ok(std::io::stdin()));
-                continue;
-            }
-            let is_hidden =
-                |entry: &walkdir::DirEntry| entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
-            for entry in walkdir::WalkDir::new(path)
-                .follow_links(true)
-                .sort_by_file_name()
-                .into_iter()
-                .filter_entry(|entry| !is_hidden(entry))
-            {
-                match entry {
-                    Ok(entry) if entry.file_type().is_dir() => {}
-                    Ok(entry) if entry.depth() > 0 && !(entry.file_type().is_file() && is_manifest(entry.path())) => {}
-                    Ok(entry) => self.read_from(&entry.path().to_string_lossy(), std::fs::File::open(entry.path())),
-                    Err(error) => {
-                        let path = error.path().unwrap_or(path).display().to_string();
-                        self.errors.extend(error.io_error().map(|cause| format!("{path}: {cause}")));
-                    }
-                }
+                self.read_input("<stdin>", Ok(io::stdin()));
+            } else {
+                self.read_tree(path);
             }
         }
-        if self.objects == 0 && self.errors.is_empty() {
+        if self.object_count == 0 && self.errors.is_empty() {
             self.errors.push("no Kubernetes object was found in the files".into());
         }
     }
 
-    fn read_from(&mut self, file: &str, input: std::io::Result<impl Read>) {
-        let mut bytes = Vec::new();
-        let is_too_large = std::fs::metadata(file).is_ok_and(|meta| meta.len() > FILE_BYTES);
-        match input.and_then(|input| input.take(if is_too_large { 0 } else { FILE_BYTES + 1 }).read_to_end(&mut bytes))
-        {
-            Ok(read) if is_too_large || read as u64 > FILE_BYTES => {
-                self.errors.push(format!("{file}: larger than 1 GiB; split it"))
+    fn read_tree(&mut self, root: &Path) {
+        let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(|entry| !is_hidden(entry)) {
+            match entry {
+                Ok(entry) if should_read(&entry) => {
+                    self.read_input(&entry.path().to_string_lossy(), std::fs::File::open(entry.path()));
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    // The only other error is a loop of symbolic links, and skipping that loses no file.
+                    if let Some(cause) = error.io_error() {
+                        self.errors.push(format!("{}: {cause}", error.path().unwrap_or(root).display()));
+                    }
+                }
             }
-            Ok(_) => self.read_bytes(file, &bytes),
+        }
+    }
+
+    fn read_input(&mut self, file: &str, input: io::Result<impl Read>) {
+        match input.and_then(|input| read_limited(file, input)) {
+            Ok(bytes) => self.read_bytes(file, &bytes),
             Err(error) => self.errors.push(format!("{file}: {error}")),
         }
     }
 
     pub fn read_bytes(&mut self, file: &str, bytes: &[u8]) {
-        let (file, text) = (Arc::<str>::from(file), text::decode(bytes));
+        let file = Arc::<str>::from(file);
+        let text = text::decode(bytes);
         for (lines_before, document) in text::documents(&text) {
-            let Err(broken) = yaml::read(document, lines_before, &mut |object, lines| self.take(&file, object, lines))
-            else {
-                continue;
-            };
-            // A file that isn't a manifest may be anything.
-            if document.contains("apiVersion") {
-                let Broken { line, cause } = hints::explain(document, lines_before, broken);
+            let result = yaml::read(document, lines_before, &mut |object, lines| self.add_object(&file, object, lines));
+            // A document with no apiVersion isn't a manifest, so it is no error if it doesn't parse.
+            if let Err(error) = result
+                && document.contains("apiVersion")
+            {
+                let ParseError { line, cause } = hints::explain(document, lines_before, error);
                 self.errors.push(format!("{file}:{line}: {cause}"));
             }
         }
     }
 
-    fn take(&mut self, file: &Arc<str>, object: Value, lines: Lines) {
-        let mut fail =
-            |path: &str, cause: &dyn std::fmt::Display| self.errors.push(format!("{file}:{}: {cause}", lines.of(path)));
-        let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
-            let is_ours =
-                Resource::all().any(|resource| object["kind"] == resource.kind()) || object["apiVersion"].is_string();
-            if is_ours && object["metadata"].is_object() {
-                fail("", &"the object needs both an apiVersion and a kind");
-            }
-            return;
-        };
-        self.objects += 1;
-        let Some(resource) = Resource::of(api_version, kind) else {
-            if let Some(meant) = hints::meant(api_version, kind) {
-                fail(
-                    "kind",
-                    &format_args!("{api_version:?} has no kind {kind:?}; {} has {}", meant.api_version(), meant.kind()),
-                );
-            }
-            return;
-        };
-        if let Some(path) = hints::placeholder(&object, resource) {
-            return fail(&path, &hints::UNRENDERED);
+    fn add_object(&mut self, file: &Arc<str>, object: Value, lines: Lines) {
+        if object["apiVersion"].is_string() && object["kind"].is_string() {
+            self.object_count += 1;
         }
-        let mut item = match ingest(resource, &object) {
-            Ok((item, _)) if item.name.is_empty() => return fail("metadata", &format_args!("the {kind} has no name")),
-            Ok((item, _)) => item,
-            Err(error) => {
-                // Tracking the path is slow, so it is done only now.
-                let mut track = serde_path_to_error::Track::new();
-                let _ = ingest(resource, serde_path_to_error::Deserializer::new(&object, &mut track));
-                let path = track.path().to_string();
-                return fail(&path, &format_args!("{path}: {error}"));
+        match to_item(&object) {
+            Ok(Some((resource, mut item))) => {
+                if resource.is_namespaced() && item.namespace.is_empty() {
+                    item.namespace = self.default_namespace.into();
+                }
+                let origin = Origin { file: file.clone(), lines: lines.shrink() };
+                (self.on_manifest)(Manifest { resource, item, origin, object });
             }
-        };
-        if resource.is_namespaced() && item.namespace.is_empty() {
-            item.namespace = self.namespace.into();
+            Ok(None) => {}
+            Err(InvalidObject { path, cause }) => self.errors.push(format!("{file}:{}: {cause}", lines.line_of(&path))),
         }
-        let origin = Origin { file: file.clone(), lines: lines.shrink() };
-        (self.each)(Manifest { resource, item, origin, object });
     }
 }
 
-fn is_manifest(path: &Path) -> bool {
+fn read_limited(file: &str, input: impl Read) -> io::Result<Vec<u8>> {
+    let too_large = || io::Error::other("larger than 1 GiB; split it");
+    if std::fs::metadata(file).is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) {
+        return Err(too_large());
+    }
+    // The size of a pipe is known only by reading it.
+    let mut bytes = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    Ok(bytes)
+}
+
+/// `None` for a value that is not a Kubernetes object, or is of a kind that is not scanned.
+fn to_item(object: &Value) -> Result<Option<(Resource, Item)>, InvalidObject> {
+    let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
+        let has_known_kind = Resource::all().any(|resource| object["kind"] == resource.kind());
+        if (has_known_kind || object["apiVersion"].is_string()) && object["metadata"].is_object() {
+            return Err(InvalidObject::new("", "the object needs both an apiVersion and a kind"));
+        }
+        return Ok(None);
+    };
+    let Some(resource) = Resource::of(api_version, kind) else {
+        let Some(intended) = hints::intended_kind(api_version, kind) else { return Ok(None) };
+        let cause = format!("{api_version:?} has no kind {kind:?}; {} has {}", intended.api_version(), intended.kind());
+        return Err(InvalidObject::new("kind", cause));
+    };
+    if let Some(path) = hints::find_placeholder(object, resource) {
+        return Err(InvalidObject::new(path, hints::UNRENDERED));
+    }
+    match ingest(resource, object) {
+        Ok((item, _)) if item.name.is_empty() => Err(InvalidObject::new("metadata", format!("the {kind} has no name"))),
+        Ok((item, _)) => Ok(Some((resource, item))),
+        Err(error) => {
+            let path = path_of_error(resource, object);
+            Err(InvalidObject::new(&path, format!("{path}: {error}")))
+        }
+    }
+}
+
+/// Reads an object a second time to learn which field fails. Tracking the path is too slow to do for every object.
+fn path_of_error(resource: Resource, object: &Value) -> String {
+    let mut track = serde_path_to_error::Track::new();
+    let _ = ingest(resource, serde_path_to_error::Deserializer::new(object, &mut track));
+    track.path().to_string()
+}
+
+/// A path that the user named is never taken as hidden, even if it starts with a dot.
+fn is_hidden(entry: &DirEntry) -> bool {
+    entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
+}
+
+/// A path that the user named is read whatever its name, and may be a pipe. In a folder, only manifests are read.
+fn should_read(entry: &DirEntry) -> bool {
+    if entry.depth() == 0 {
+        !entry.file_type().is_dir()
+    } else {
+        entry.file_type().is_file() && has_manifest_extension(entry.path())
+    }
+}
+
+fn has_manifest_extension(path: &Path) -> bool {
     path.extension()
         .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }

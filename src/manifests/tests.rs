@@ -5,8 +5,8 @@ use super::*;
 
 fn read(bytes: impl AsRef<[u8]>) -> (Vec<Manifest>, Vec<String>) {
     let mut found = Vec::new();
-    let mut each = |manifest| found.push(manifest);
-    let mut reader = Reader::new("default", &mut each);
+    let mut on_manifest = |manifest| found.push(manifest);
+    let mut reader = Reader::new("default", &mut on_manifest);
     reader.read_bytes("f", bytes.as_ref());
     let errors = reader.errors;
     (found, errors)
@@ -62,11 +62,11 @@ fn a_bare_scalar_has_the_type_that_kubectl_gives_it() {
 }
 
 #[test]
-fn a_real_kind_that_we_have_no_use_for_is_not_taken_for_a_slip() {
+fn a_real_kind_that_we_have_no_use_for_is_not_taken_for_a_misspelling() {
     let kinds = "Node Secret ServiceAccount Endpoints Event Binding LimitRange ResourceQuota ComponentStatus Config \
         PodList ControllerRevision Scale Role Route Policy Template DeploymentConfig PodSecurityPolicy";
     for kind in kinds.split(' ') {
-        assert_eq!(hints::meant("v1", kind), None, "{kind}");
+        assert_eq!(hints::intended_kind("v1", kind), None, "{kind}");
     }
 }
 
@@ -74,14 +74,15 @@ fn a_real_kind_that_we_have_no_use_for_is_not_taken_for_a_slip() {
 fn a_field_is_traced_to_its_line() {
     let (found, _) = read(format!("# one\n---\n{SERVICE}  selector:\n    a.b/c: x\n"));
     for (path, line) in [("", 3), ("spec.ports[0].port", 9), ("spec.selector[a.b/c]", 11), ("spec.clusterIP", 7)] {
-        assert_eq!(found[0].origin.lines.of(path), line, "{path}");
+        assert_eq!(found[0].origin.lines.line_of(path), line, "{path}");
     }
 }
 
 #[test]
 fn a_broken_document_is_named_and_the_rest_is_read() {
-    let bomb: String = (1..30).map(|at| format!("a{at}: &a{at} [*a{0}, *a{0}, *a{0}, *a{0}]\n", at - 1)).collect();
-    let tower: String = (1..200).map(|at| format!("a{at}: &a{at} [*a{}]\n", at - 1)).collect();
+    let wide_aliases: String =
+        (1..30).map(|at| format!("a{at}: &a{at} [*a{0}, *a{0}, *a{0}, *a{0}]\n", at - 1)).collect();
+    let deep_aliases: String = (1..200).map(|at| format!("a{at}: &a{at} [*a{}]\n", at - 1)).collect();
     for (document, error) in [
         (SERVICE.repeat(2), "f:10: a second kind"),
         (SERVICE.replace("Service", "service"), "f:3: \"v1\" has no kind \"service\""),
@@ -97,8 +98,8 @@ fn a_broken_document_is_named_and_the_rest_is_read() {
         (SERVICE.replace("  name: db\n", ""), "f:4: the Service has no name"),
         (SERVICE.replace("apiVersion: v1\n", ""), "f:2: the object needs both"),
         (SERVICE.replace("  name", "\tname"), "f:5: "),
-        (format!("apiVersion: v1\na0: &a0 x\n{bomb}"), "aliases expand"),
-        (format!("apiVersion: v1\na0: &a0 x\n{tower}"), "nested more than 128"),
+        (format!("apiVersion: v1\na0: &a0 x\n{wide_aliases}"), "aliases expand"),
+        (format!("apiVersion: v1\na0: &a0 x\n{deep_aliases}"), "nested more than 128"),
         (format!("apiVersion: v1\na: {}\n", "[".repeat(100_000)), "f:3: "),
         ("apiVersion: v1\na: &a [*a]\n".into(), "f:3: an alias"),
     ] {

@@ -1,11 +1,12 @@
-//! From a file's bytes to its documents. They are parsed one by one, so a broken one fails alone.
+//! Splits a file's bytes into documents. They are parsed one by one, so a broken one fails alone.
 
 use std::borrow::Cow;
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
-/// UTF-8 or UTF-16, with or without a BOM. A byte that is neither, as in a Latin-1 comment, is replaced.
+/// Reads UTF-8 or UTF-16, with or without a BOM. A byte that is neither, as in a Latin-1 comment, is replaced.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    // A manifest starts with an ASCII character, so a zero byte beside it means UTF-16. A BOM overrides this.
     let encoding = match bytes {
         [1..=127, 0, ..] => UTF_16LE,
         [0, 1..=127, ..] => UTF_16BE,
@@ -16,41 +17,59 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 
 /// Each document, with the number of lines before it.
 pub fn documents(text: &str) -> Vec<(u32, &str)> {
-    let cuts = json_cuts(text).unwrap_or_else(|| yaml_cuts(text));
-    let (mut documents, mut start, mut lines) = (Vec::new(), 0, 0u32);
-    for end in cuts.into_iter().chain([text.len()]) {
+    let boundaries = json_boundaries(text).unwrap_or_else(|| yaml_boundaries(text));
+    let mut documents = Vec::new();
+    let mut start = 0;
+    let mut lines_before = 0u32;
+    for end in boundaries.into_iter().chain([text.len()]) {
         let document = &text[start..end];
         // Files joined by `cat` bring their BOMs along.
-        documents.push((lines, document.trim_start_matches('\u{feff}')));
-        lines = lines.saturating_add(memchr::memchr_iter(b'\n', document.as_bytes()).count() as u32);
+        documents.push((lines_before, document.trim_start_matches('\u{feff}')));
+        lines_before = lines_before.saturating_add(memchr::memchr_iter(b'\n', document.as_bytes()).count() as u32);
         start = end;
     }
     documents
 }
 
-/// JSON values may simply follow one another, as `jq` prints them.
-fn json_cuts(text: &str) -> Option<Vec<usize>> {
-    text.trim_start().strip_prefix(['{', '['])?;
+/// The offset at which each JSON value ends, or `None` if the text is not JSON.
+/// Values may simply follow one another, as `jq` prints them.
+fn json_boundaries(text: &str) -> Option<Vec<usize>> {
+    if !text.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
-    let mut cuts = Vec::new();
+    let mut boundaries = Vec::new();
     while let Some(value) = values.next() {
         value.ok()?;
-        cuts.push(values.byte_offset());
+        boundaries.push(values.byte_offset());
     }
-    Some(cuts)
+    Some(boundaries)
 }
 
-/// Like kubectl, takes `---` at the start of a line as a separator wherever it stands.
-fn yaml_cuts(text: &str) -> Vec<usize> {
-    let (mut cuts, mut at, mut follows_directive) = (Vec::new(), 0, false);
+/// The offsets at which to split YAML. As in kubectl, `---` at the start of a line separates wherever it stands.
+fn yaml_boundaries(text: &str) -> Vec<usize> {
+    let mut boundaries = Vec::new();
+    let mut offset = 0;
+    // A directive belongs to the document after it, so the `---` between the two is no place to split.
+    let mut follows_directive = false;
     for line in text.split_inclusive('\n') {
-        let rest = line.trim_start_matches('\u{feff}').strip_prefix("---");
-        if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace)) && !follows_directive {
-            cuts.push(at);
-            cuts.extend(rest.filter(|rest| rest.trim().is_empty()).map(|_| at + line.len()));
+        if let Some(rest) = after_separator(line)
+            && !follows_directive
+        {
+            boundaries.push(offset);
+            // A bare separator is cut off on both sides, so that a BOM after it is at the start of a document.
+            if rest.trim().is_empty() {
+                boundaries.push(offset + line.len());
+            }
         }
         follows_directive = line.starts_with("%YAML") || line.starts_with("%TAG");
-        at += line.len();
+        offset += line.len();
     }
-    cuts
+    boundaries
+}
+
+/// The rest of the line, if it starts with a document separator.
+fn after_separator(line: &str) -> Option<&str> {
+    let rest = line.trim_start_matches('\u{feff}').strip_prefix("---")?;
+    (rest.is_empty() || rest.starts_with(char::is_whitespace)).then_some(rest)
 }

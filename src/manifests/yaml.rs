@@ -7,105 +7,127 @@ use compact_str::ToCompactString;
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
 
-use super::lines::{Lines, Trail};
+use super::lines::{Lines, PathHash};
 
-/// A CRD's schema, the deepest thing in real use, reaches about 40.
-const DEPTH: usize = 128;
-/// What aliases and anchors may copy in one document, counting 32 bytes for each node.
-const COPIED_BYTES: usize = 64 << 20;
+/// A CRD's schema, which is the deepest thing in real use, reaches about 40.
+const MAX_DEPTH: usize = 128;
+/// How much aliases and anchors may copy in one document. Without a limit, a few lines could fill the memory.
+const MAX_COPIED_BYTES: usize = 64 << 20;
+/// What a node is taken to cost in memory, besides its text.
+const NODE_BYTES: usize = 32;
+/// The parser's anchor id for a node that has no anchor.
+const NO_ANCHOR: usize = 0;
 
 #[derive(Debug)]
-pub struct Broken {
+pub struct ParseError {
     pub line: u32,
     pub cause: String,
 }
 
-pub fn read(document: &str, lines_before: u32, each: &mut dyn FnMut(Value, Lines)) -> Result<(), Broken> {
+/// Calls `on_object` with each object of the document, and with each item of a list.
+pub fn read(document: &str, lines_before: u32, on_object: &mut dyn FnMut(Value, Lines)) -> Result<(), ParseError> {
     let parser = Parser::new_from_str_with_options(document, granit_parser::options! { emit_comments: false });
     let mut builder = Builder {
         parser,
         lines_before,
         line: lines_before + 1,
         anchors: HashMap::new(),
-        bytes: 0,
-        copied: 0,
+        built_bytes: 0,
+        copied_bytes: 0,
         deepest: 0,
         lines: Lines::default(),
-        each,
+        on_object,
     };
     loop {
-        match builder.next()? {
+        match builder.next_event()? {
             Event::StreamEnd => return Ok(()),
             Event::SequenceStart(..) => {
-                builder.items(1)?.into_iter().for_each(|(item, lines)| (builder.each)(item, lines))
+                for (item, lines) in builder.list_items(1)? {
+                    (builder.on_object)(item, lines);
+                }
             }
             event @ (Event::MappingStart(..) | Event::Scalar(..)) => {
-                builder.object(event, 0).map(|(object, lines)| (builder.each)(object, lines))?
+                let (object, lines) = builder.object(event, 0)?;
+                (builder.on_object)(object, lines);
             }
             _ => {}
         }
     }
 }
 
-struct Anchored {
+/// A node with an anchor, and what it would cost to copy it for an alias.
+struct AnchoredNode {
     value: Value,
     bytes: usize,
+    /// How many levels there are below the node.
     height: usize,
 }
 
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     lines_before: u32,
+    /// The line of the latest event, counted from the start of the file.
     line: u32,
-    anchors: HashMap<usize, Anchored>,
-    bytes: usize,
-    copied: usize,
+    anchors: HashMap<usize, AnchoredNode>,
+    /// The size of all that has been built. How much it grows during a node is that node's size.
+    built_bytes: usize,
+    /// The size of all that has been copied for anchors and aliases.
+    copied_bytes: usize,
+    /// The greatest depth reached within the node that is being built.
     deepest: usize,
+    /// The lines of the object that is being built.
     lines: Lines,
-    each: &'a mut dyn FnMut(Value, Lines),
+    on_object: &'a mut dyn FnMut(Value, Lines),
 }
 
 impl<'a> Builder<'a> {
-    fn broken(&self, cause: impl Into<String>) -> Broken {
-        Broken { line: self.line, cause: cause.into() }
+    fn error(&self, cause: impl Into<String>) -> ParseError {
+        ParseError { line: self.line, cause: cause.into() }
     }
 
-    fn next(&mut self) -> Result<Event<'a>, Broken> {
-        let line = |line: usize| self.lines_before.saturating_add(line as u32);
+    fn next_event(&mut self) -> Result<Event<'a>, ParseError> {
+        let line_in_file = |line: usize| self.lines_before.saturating_add(line as u32);
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
-                self.line = line(span.start.line());
+                self.line = line_in_file(span.start.line());
                 Ok(event)
             }
-            Some(Err(error)) => Err(Broken { line: line(error.marker().line()), cause: error.info() }),
+            Some(Err(error)) => Err(ParseError { line: line_in_file(error.marker().line()), cause: error.info() }),
             None => Ok(Event::StreamEnd),
         }
     }
 
-    fn object(&mut self, event: Event<'a>, depth: usize) -> Result<(Value, Lines), Broken> {
-        let outer = std::mem::replace(&mut self.lines, Lines::starting_at(self.line));
-        let value = self.node(event, Trail::default(), depth)?;
-        Ok((value, std::mem::replace(&mut self.lines, outer)))
+    /// Builds a node as an object of its own, whose paths and lines are apart from those of a list around it.
+    fn object(&mut self, event: Event<'a>, depth: usize) -> Result<(Value, Lines), ParseError> {
+        let outer_lines = std::mem::replace(&mut self.lines, Lines::starting_at(self.line));
+        let value = self.node(event, PathHash::default(), depth)?;
+        Ok((value, std::mem::replace(&mut self.lines, outer_lines)))
     }
 
-    /// Hands over a list's items, but returns those with no kind: the list's own may come after them.
-    fn items(&mut self, depth: usize) -> Result<Vec<(Value, Lines)>, Broken> {
-        let mut kindless = Vec::new();
+    /// Hands over a list's items. Those with no kind are returned instead, since they take theirs
+    /// from the list, and the list's kind may come after them.
+    fn list_items(&mut self, depth: usize) -> Result<Vec<(Value, Lines)>, ParseError> {
+        let mut items_without_kind = Vec::new();
         loop {
-            match self.next()? {
-                Event::SequenceEnd => return Ok(kindless),
-                event => match self.object(event, depth)? {
-                    (item, lines) if item["kind"].is_null() => kindless.push((item, lines)),
-                    (item, lines) => (self.each)(item, lines),
-                },
+            let event = self.next_event()?;
+            if event == Event::SequenceEnd {
+                return Ok(items_without_kind);
+            }
+            let (item, lines) = self.object(event, depth)?;
+            if item["kind"].is_null() {
+                items_without_kind.push((item, lines));
+            } else {
+                (self.on_object)(item, lines);
             }
         }
     }
 
-    /// Hands over what is left of a list. The API server leaves the kind off the items of a ServiceList.
+    /// Hands over what is left of a list. The API server leaves the kind off the items of a typed
+    /// list such as a ServiceList, so it is filled in here.
     fn finish_list(&mut self, list: &mut Map<String, Value>, mut items: Vec<(Value, Lines)>) {
+        // Items are still in the map only if they came from an alias or a merge.
         if let Some(Value::Array(aliased)) = list.remove("items") {
-            items.extend(aliased.into_iter().map(|item| (item, Lines::starting_at(self.lines.of("items")))));
+            items.extend(aliased.into_iter().map(|item| (item, Lines::starting_at(self.lines.line_of("items")))));
         }
         let kind = list
             .get("kind")
@@ -117,139 +139,186 @@ impl<'a> Builder<'a> {
                 item.entry("kind").or_insert_with(|| kind.into());
                 item.entry("apiVersion").or_insert_with(|| version.clone());
             }
-            (self.each)(item, lines);
+            (self.on_object)(item, lines);
         }
     }
 
-    fn copy(&mut self, bytes: usize, depth: usize) -> Result<(), Broken> {
-        self.copied += bytes;
+    fn record_depth(&mut self, depth: usize) -> Result<(), ParseError> {
         self.deepest = self.deepest.max(depth);
-        match () {
-            () if depth > DEPTH => Err(self.broken(format!("nested more than {DEPTH} deep"))),
-            () if self.copied > COPIED_BYTES => {
-                Err(self.broken(format!("aliases expand to more than {} MiB", COPIED_BYTES >> 20)))
-            }
-            () => Ok(()),
+        if depth > MAX_DEPTH {
+            return Err(self.error(format!("nested more than {MAX_DEPTH} deep")));
         }
+        Ok(())
     }
 
-    fn node(&mut self, event: Event<'a>, trail: Trail, depth: usize) -> Result<Value, Broken> {
-        let (bytes_before, deepest_before) = (self.bytes, std::mem::take(&mut self.deepest));
-        self.copy(0, depth)?;
-        self.bytes += 32;
+    fn record_copy(&mut self, bytes: usize) -> Result<(), ParseError> {
+        self.copied_bytes += bytes;
+        if self.copied_bytes > MAX_COPIED_BYTES {
+            return Err(self.error(format!("aliases expand to more than {} MiB", MAX_COPIED_BYTES >> 20)));
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, event: Event<'a>, path: PathHash, depth: usize) -> Result<Value, ParseError> {
+        let bytes_before = self.built_bytes;
+        let deepest_before = std::mem::take(&mut self.deepest);
+        self.record_depth(depth)?;
+        self.built_bytes += NODE_BYTES;
         let (value, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
-                self.bytes += text.len();
-                let is_typed = tag.map_or(style == ScalarStyle::Plain, |tag| {
-                    matches!(tag.core_suffix(), Some("int" | "float" | "bool" | "null"))
-                });
-                (is_typed.then(|| typed(&text)).flatten().unwrap_or_else(|| text.into_owned().into()), anchor)
+                self.built_bytes += text.len();
+                let may_be_non_string = match tag {
+                    Some(tag) => matches!(tag.core_suffix(), Some("int" | "float" | "bool" | "null")),
+                    None => style == ScalarStyle::Plain,
+                };
+                let non_string = if may_be_non_string { parse_non_string(&text) } else { None };
+                (non_string.unwrap_or_else(|| text.into_owned().into()), anchor)
             }
-            Event::Alias(id) => {
-                let found = self.anchors.get(&id).map(|found| (found.bytes, found.height));
-                let (bytes, height) = found.ok_or_else(|| self.broken("an alias refers to a node that contains it"))?;
-                self.bytes += bytes;
-                self.copy(bytes, depth + height)?;
-                (self.anchors.get(&id).map(|found| found.value.clone()).unwrap_or_default(), 0)
-            }
-            Event::SequenceStart(_, anchor, _) => (self.sequence(trail, depth)?, anchor),
-            Event::MappingStart(_, anchor, _) => (self.mapping(trail, depth)?, anchor),
-            _ => return Err(self.broken("the document ends too soon")),
+            Event::Alias(anchor) => (self.alias(anchor, depth)?, NO_ANCHOR),
+            Event::SequenceStart(_, anchor, _) => (self.sequence(path, depth)?, anchor),
+            Event::MappingStart(_, anchor, _) => (self.mapping(path, depth)?, anchor),
+            _ => return Err(self.error("the document ends too soon")),
         };
-        if anchor != 0 {
-            let (bytes, height) = (self.bytes - bytes_before, self.deepest - depth);
-            self.copy(bytes, depth)?;
-            self.anchors.insert(anchor, Anchored { value: value.clone(), bytes, height });
+        if anchor != NO_ANCHOR {
+            let bytes = self.built_bytes - bytes_before;
+            let height = self.deepest - depth;
+            self.record_copy(bytes)?;
+            self.anchors.insert(anchor, AnchoredNode { value: value.clone(), bytes, height });
         }
         self.deepest = self.deepest.max(deepest_before);
         Ok(value)
     }
 
-    fn sequence(&mut self, trail: Trail, depth: usize) -> Result<Value, Broken> {
+    /// Copies the anchored node, but only after the limits have been checked.
+    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, ParseError> {
+        // An anchor is stored when its node ends, so one that is missing belongs to a node that is still open.
+        let Some(&AnchoredNode { bytes, height, .. }) = self.anchors.get(&anchor) else {
+            return Err(self.error("an alias refers to a node that contains it"));
+        };
+        self.built_bytes += bytes;
+        self.record_depth(depth + height)?;
+        self.record_copy(bytes)?;
+        Ok(self.anchors.get(&anchor).map(|node| node.value.clone()).unwrap_or_default())
+    }
+
+    fn sequence(&mut self, path: PathHash, depth: usize) -> Result<Value, ParseError> {
         let mut items = Vec::new();
         loop {
-            let event = self.next()?;
+            let event = self.next_event()?;
             if event == Event::SequenceEnd {
-                // An empty entry among strings is an empty string.
-                if items.iter().all(|item: &Value| item.is_string() || item.is_null()) {
-                    items.iter_mut().filter(|item| item.is_null()).for_each(|item| *item = "".into());
-                }
-                return Ok(items.into());
+                break;
             }
-            let trail = trail.to(&items.len().to_compact_string());
-            self.lines.note(trail, self.line);
-            items.push(self.node(event, trail, depth + 1)?);
+            let item_path = path.child(&items.len().to_compact_string());
+            self.lines.record(item_path, self.line);
+            items.push(self.node(event, item_path, depth + 1)?);
+        }
+        // The API server reads an empty entry in a list of strings as an empty string.
+        if items.iter().all(|item| item.is_string() || item.is_null()) {
+            for item in items.iter_mut().filter(|item| item.is_null()) {
+                *item = "".into();
+            }
+        }
+        Ok(items.into())
+    }
+
+    fn mapping(&mut self, path: PathHash, depth: usize) -> Result<Value, ParseError> {
+        let is_top_level = path == PathHash::default();
+        let mut map = Map::new();
+        let mut merge_sources = Vec::new();
+        let mut items_without_kind = Vec::new();
+        loop {
+            let (key, is_merge) = match self.next_event()? {
+                Event::MappingEnd => break,
+                Event::Scalar(key, style, NO_ANCHOR, _) => {
+                    (key.to_string(), key == "<<" && style == ScalarStyle::Plain)
+                }
+                event => (self.key_from_node(event, path, depth + 1)?, false),
+            };
+            if is_top_level && key == "kind" && map.contains_key("kind") {
+                return Err(self.error("a second kind in one document; is a --- missing?"));
+            }
+            self.built_bytes += key.len();
+            let field_path = path.child(&key);
+            self.lines.record(field_path, self.line);
+            let event = self.next_event()?;
+            if is_top_level && key == "items" && matches!(event, Event::SequenceStart(..)) {
+                items_without_kind = self.list_items(depth + 1)?;
+            } else if is_merge {
+                merge_sources.push(self.node(event, field_path, depth + 1)?);
+            } else {
+                map.insert(key, self.node(event, field_path, depth + 1)?);
+            }
+        }
+        for source in merge_sources {
+            self.merge(&mut map, source)?;
+        }
+        if is_top_level {
+            self.finish_list(&mut map, items_without_kind);
+        }
+        // To the API server, a null is the same as a field that is left out.
+        map.retain(|_, value| !value.is_null());
+        Ok(map.into())
+    }
+
+    /// Reads a key that is not a simple scalar, such as an alias or a scalar with an anchor.
+    fn key_from_node(&mut self, event: Event<'a>, path: PathHash, depth: usize) -> Result<String, ParseError> {
+        match self.node(event, path, depth)? {
+            Value::String(key) => Ok(key),
+            Value::Array(_) | Value::Object(_) => Err(self.error("a key is not a plain value")),
+            other => Ok(other.to_string()),
         }
     }
 
-    fn mapping(&mut self, trail: Trail, depth: usize) -> Result<Value, Broken> {
-        let (mut map, mut merged, is_top) = (Map::new(), Vec::new(), trail == Trail::default());
-        let mut kindless = Vec::new();
-        loop {
-            let (key, is_merge) = match self.next()? {
-                Event::MappingEnd => break,
-                Event::Scalar(key, style, 0, _) => (key.to_string(), key == "<<" && style == ScalarStyle::Plain),
-                event => match self.node(event, trail, depth + 1)? {
-                    Value::String(key) => (key, false),
-                    Value::Array(_) | Value::Object(_) => return Err(self.broken("a key is not a plain value")),
-                    other => (other.to_string(), false),
-                },
-            };
-            if is_top && key == "kind" && map.contains_key("kind") {
-                return Err(self.broken("a second kind in one document; is a --- missing?"));
-            }
-            self.bytes += key.len();
-            let trail = trail.to(&key);
-            self.lines.note(trail, self.line);
-            match self.next()? {
-                Event::SequenceStart(..) if is_top && key == "items" => kindless = self.items(depth + 1)?,
-                event if is_merge => merged.push(self.node(event, trail, depth + 1)?),
-                event => drop(map.insert(key, self.node(event, trail, depth + 1)?)),
-            }
-        }
-        for source in merged
-            .into_iter()
-            .flat_map(|source| if let Value::Array(sources) = source { sources } else { vec![source] })
-        {
+    /// Applies the value of a `<<` key. It adds only the keys that the map doesn't have yet.
+    fn merge(&self, map: &mut Map<String, Value>, source: Value) -> Result<(), ParseError> {
+        let sources = match source {
+            Value::Array(sources) => sources,
+            single => vec![single],
+        };
+        for source in sources {
             let Value::Object(source) = source else {
-                return Err(self.broken("<< must be given a mapping, or a list of them"));
+                return Err(self.error("<< must be given a mapping, or a list of them"));
             };
             for (key, value) in source {
                 map.entry(key).or_insert(value);
             }
         }
-        if is_top {
-            self.finish_list(&mut map, kindless);
-        }
-        // To the API server a null is a field left out.
-        map.retain(|_, value| !value.is_null());
-        Ok(map.into())
+        Ok(())
     }
 }
 
-/// `None` for a string.
-fn typed(text: &str) -> Option<Value> {
+/// The null, boolean or number that an unquoted scalar stands for. `None` if it is a string.
+fn parse_non_string(text: &str) -> Option<Value> {
     match text {
-        "" | "~" | "null" | "Null" | "NULL" => return Some(Value::Null),
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "y" | "Y" => return Some(true.into()),
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "n" | "N" => {
-            return Some(false.into());
-        }
-        _ if !text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '-' | '+' | '.')) => return None,
-        _ => {}
+        "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "y" | "Y" => Some(true.into()),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "n" | "N" => Some(false.into()),
+        _ => parse_number(text),
     }
-    let plain = text.replace('_', "");
-    let digits = plain.strip_prefix(['-', '+']).unwrap_or(&plain);
+}
+
+fn parse_number(text: &str) -> Option<Value> {
+    if !text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '-' | '+' | '.')) {
+        return None;
+    }
+    let text = text.replace('_', "");
+    if let Some(integer) = parse_integer(&text) {
+        return Some(integer.into());
+    }
+    let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
+    // kubectl sends 80.0 as 80, so a whole number is accepted in an integer field.
+    Some(if float.fract() == 0.0 && float.abs() < 1e15 { (float as i64).into() } else { float.into() })
+}
+
+fn parse_integer(text: &str) -> Option<i64> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (digits, radix) = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)]
         .iter()
-        .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, *radix)))
-        .unwrap_or((digits, 10));
+        .find_map(|(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, *radix)))
+        .unwrap_or((unsigned, 10));
     // `from_str_radix` would take a sign here too, and read the CPU range 0-3 as a number.
     let in_radix = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['-', '+']));
-    if let Some(number) = in_radix.or_else(|| plain.parse().ok()) {
-        return Some(if plain.starts_with('-') { number.saturating_abs().saturating_neg() } else { number }.into());
-    }
-    let float = plain.parse::<f64>().ok().filter(|float| float.is_finite())?;
-    // kubectl sends 80.0 as 80.
-    Some(if float.fract() == 0.0 && float.abs() < 1e15 { (float as i64).into() } else { float.into() })
+    // What starts with a zero but is not octal, such as 08 or 0 itself, is decimal.
+    let number = in_radix.or_else(|| text.parse().ok())?;
+    Some(if text.starts_with('-') { number.saturating_abs().saturating_neg() } else { number })
 }
