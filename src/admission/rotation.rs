@@ -4,25 +4,30 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Certificates are backdated by this much, for an API server whose clock is behind ours.
+const BACKDATE_SECONDS: i64 = 3600;
+/// The longest that a new certificate waits in the bundle before it is served.
+const MAX_PROPAGATION_SECONDS: i64 = 60;
+
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificate {
     pub certificate: String,
     pub key: String,
     pub hosts: Vec<String>,
-    /// Unix seconds.
+    /// Both times are in Unix seconds.
     pub issued: i64,
     pub expires: i64,
 }
 
 impl Certificate {
     pub fn issue(hosts: &[String], now: i64, lifetime: i64) -> Result<Self, rcgen::Error> {
-        let at =
+        let to_date =
             |seconds: i64| rcgen::date_time_ymd(1970, 1, 1) + std::time::Duration::from_secs(seconds.unsigned_abs());
         let mut params = rcgen::CertificateParams::new(hosts)?;
         params.distinguished_name.push(rcgen::DnType::CommonName, format!("servicelinks webhook {now}"));
-        // Backdated, for an API server whose clock is behind ours.
-        (params.not_before, params.not_after) = (at(now - 3600), at(now + lifetime));
+        params.not_before = to_date(now - BACKDATE_SECONDS);
+        params.not_after = to_date(now + lifetime);
         params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
         let key = rcgen::KeyPair::generate()?;
         Ok(Self {
@@ -33,24 +38,32 @@ impl Certificate {
             expires: now + lifetime,
         })
     }
+
+    /// How long the bundle must have had this certificate before every API server is taken to trust it.
+    /// A short-lived certificate waits only a tenth of its life, so that its predecessor is still valid.
+    fn propagation_seconds(&self) -> i64 {
+        let lifetime = self.expires.saturating_sub(self.issued);
+        (lifetime / 10).min(MAX_PROPAGATION_SECONDS)
+    }
 }
 
-/// Drops what has expired or is for other hosts. True if a new one is due: the newest is half spent.
+/// Drops the certificates that have expired or are for other hosts. Returns true if a new one is
+/// due, because none is left or the newest is halfway through its life.
 pub fn prune(certificates: &mut Vec<Certificate>, hosts: &[String], now: i64) -> bool {
     certificates.retain(|certificate| certificate.expires > now && certificate.hosts == hosts);
     certificates.last().is_none_or(|newest| now >= newest.issued.midpoint(newest.expires))
 }
 
-/// The newest that every API server has had time to trust, or else the oldest.
+/// The newest certificate that every API server has had time to trust, or else the oldest.
+/// `trusted_for` gives the seconds for which the bundle has had a certificate, if it has it.
 pub fn to_serve(
     certificates: &[Certificate],
     trusted_for: impl Fn(&Certificate) -> Option<i64>,
 ) -> Option<&Certificate> {
-    let is_settled = |certificate: &&Certificate| {
-        trusted_for(certificate)
-            .is_some_and(|seconds| seconds > (certificate.expires.saturating_sub(certificate.issued) / 10).min(60))
+    let is_trusted = |certificate: &&Certificate| {
+        trusted_for(certificate).is_some_and(|seconds| seconds > certificate.propagation_seconds())
     };
-    certificates.iter().rev().find(is_settled).or(certificates.first())
+    certificates.iter().rev().find(is_trusted).or(certificates.first())
 }
 
 #[cfg(test)]
