@@ -1,16 +1,16 @@
-//! `link-collision` where the spec proves nothing: a program known to read the name, or a Service
-//! whose name makes that likely.
+//! The `link-collision` rule for cases that the spec doesn't prove: a program is known to read the
+//! variable, or the name of a Service makes that likely.
 
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::{Analysis, Subject};
+use super::{Analysis, CheckedContainer};
 use crate::api::finding::{Rule, Severity};
 use crate::links::variables::{splits, to_env_name};
 
 /// Service names whose `X_PORT` many programs read as their own setting.
-pub const GENERIC: [&str; 26] = [
+pub const GENERIC_SERVICE_NAMES: [&str; 26] = [
     "api",
     "app",
     "cache",
@@ -40,7 +40,7 @@ pub const GENERIC: [&str; 26] = [
 ];
 
 #[derive(Deserialize)]
-struct Known {
+struct KnownProgram {
     program: String,
     /// The last segments of a repository. A final `*` matches any ending.
     images: Vec<String>,
@@ -50,68 +50,109 @@ struct Known {
 }
 
 // The file is compiled in, and the tests of every entry fail if it doesn't parse.
-static KNOWN: LazyLock<Vec<Known>> =
+static KNOWN_PROGRAMS: LazyLock<Vec<KnownProgram>> =
     LazyLock::new(|| serde_json::from_str(include_str!("known_images.json")).unwrap_or_default());
 
-fn is_image(pattern: &str, image: &str, last_segment: &str) -> bool {
+/// The most Services that are tried for one prefix, and the most hyphens at which one image's name is split.
+const MAX_CANDIDATES: usize = 8;
+
+fn last_segment(image: &str) -> &str {
+    image.rsplit('/').next().unwrap_or_default()
+}
+
+fn matches_image(pattern: &str, image: &str, image_name: &str) -> bool {
     match pattern.strip_suffix('*') {
-        Some(start) => last_segment.starts_with(start),
+        Some(start) => image_name.starts_with(start),
         None => image.strip_suffix(pattern).is_some_and(|rest| rest.is_empty() || rest.ends_with('/')),
     }
 }
 
-pub(super) fn check(subject: &Subject, analysis: &mut Analysis) {
-    let (links, container) = (subject.scope.links, subject.container);
-    let program = container.image.rsplit('/').next().unwrap_or_default();
-    let mut add = |service: &str, severity, is_prefix: bool, cause: &dyn Fn() -> String| {
-        let variable = format!("{}_PORT", to_env_name(service));
-        let Some(value) = links.get(service).and_then(|linked| linked.value("_PORT")) else { return };
-        // One finding for each workload and variable is enough, and one that reads the link means to.
-        let is_said = analysis
-            .findings
-            .iter()
-            .any(|found| found.variable.as_ref() == Some(&variable) && found.severity >= severity);
-        if is_said || (!is_prefix && subject.sets(&variable)) {
-            return;
+/// Why a container may misread a Service's `X_PORT` link.
+#[derive(Clone, Copy)]
+enum Evidence<'a> {
+    /// The program reads every variable that matches this pattern, so setting one of them in `env` is no cure.
+    ReadsPrefix(&'a KnownProgram, &'a str),
+    ReadsVariable(&'a KnownProgram),
+    ImageName,
+    GenericName,
+}
+
+impl Evidence<'_> {
+    fn severity(self) -> Severity {
+        match self {
+            Self::ReadsPrefix(..) | Self::ReadsVariable(_) => Severity::Warning,
+            Self::ImageName | Self::GenericName => Severity::Note,
         }
-        let fix = if is_prefix { "Turn links off".into() } else { format!("Turn links off, or set {variable} in env") };
-        // The fix comes before the cause, since an admission warning is cut short.
-        let message =
-            format!("Service {service} sets {variable}={value} in container {}. {fix}. {}.", container.name, cause());
-        analysis
-            .findings
-            .push(subject.finding(Rule::LinkCollision, severity, "image", message).about(&variable, Some(service)));
-    };
-    for known in
-        KNOWN.iter().filter(|known| known.images.iter().any(|pattern| is_image(pattern, &container.image, program)))
-    {
-        for variable in &known.variables {
-            if let Some(prefix) = variable.strip_suffix("_*") {
-                let cause = || {
-                    format!(
-                        "{} has been reported to read every {variable} as a setting ({})",
-                        known.program, known.source
-                    )
-                };
-                links
-                    .services_with_prefix(&prefix.to_ascii_lowercase())
-                    .take(8)
-                    .for_each(|service| add(service, Severity::Warning, true, &cause));
-            } else {
-                let cause =
-                    || format!("{} has been reported to read that as a number ({})", known.program, known.source);
-                splits(variable).for_each(|(service, _)| add(&service, Severity::Warning, false, &cause));
+    }
+
+    fn describe(self) -> String {
+        match self {
+            Self::ReadsPrefix(known, pattern) => {
+                format!("{} has been reported to read every {pattern} as a setting ({})", known.program, known.source)
+            }
+            Self::ReadsVariable(known) => {
+                format!("{} has been reported to read that as a number ({})", known.program, known.source)
+            }
+            Self::ImageName => "The image bears that name, and may read the variable as its own port".into(),
+            Self::GenericName => "Many programs read that name as a port number".into(),
+        }
+    }
+}
+
+pub(super) fn check(checked: &CheckedContainer, analysis: &mut Analysis) {
+    let image = &checked.container.image;
+    let image_name = last_segment(image);
+    for known in KNOWN_PROGRAMS.iter() {
+        if known.images.iter().any(|pattern| matches_image(pattern, image, image_name)) {
+            check_known_program(checked, known, analysis);
+        }
+    }
+    report(checked, image_name, Evidence::ImageName, analysis);
+    // Part of the name counts too: `paperless-ngx` reads PAPERLESS_PORT, and `cp-kafka-rest` reads KAFKA_REST_PORT.
+    for (hyphen, _) in image_name.match_indices('-').take(MAX_CANDIDATES) {
+        report(checked, &image_name[..hyphen], Evidence::ImageName, analysis);
+        report(checked, &image_name[hyphen + 1..], Evidence::ImageName, analysis);
+    }
+    for service in &checked.scope.generic_services {
+        report(checked, service, Evidence::GenericName, analysis);
+    }
+}
+
+fn check_known_program(checked: &CheckedContainer, known: &KnownProgram, analysis: &mut Analysis) {
+    for variable in &known.variables {
+        if let Some(prefix) = variable.strip_suffix("_*") {
+            for service in checked.scope.links.services_with_prefix(&prefix.to_ascii_lowercase()).take(MAX_CANDIDATES) {
+                report(checked, service, Evidence::ReadsPrefix(known, variable), analysis);
+            }
+        } else {
+            for (service, _) in splits(variable) {
+                report(checked, &service, Evidence::ReadsVariable(known), analysis);
             }
         }
     }
-    // `paperless-ngx` reads PAPERLESS_PORT, and `cp-kafka-rest` reads KAFKA_REST_PORT.
-    let cuts = program.match_indices('-').take(8).flat_map(|(at, _)| [&program[..at], &program[at + 1..]]);
-    for service in [program].into_iter().chain(cuts) {
-        add(service, Severity::Note, false, &|| {
-            "The image bears that name, and may read the variable as its own port".into()
-        });
+}
+
+/// Adds a finding, if the namespace has this Service and its `X_PORT` link can harm the container.
+fn report(checked: &CheckedContainer, service: &str, evidence: Evidence, analysis: &mut Analysis) {
+    let Some(value) = checked.scope.links.get(service).and_then(|linked| linked.value("_PORT")) else { return };
+    let variable = format!("{}_PORT", to_env_name(service));
+    let severity = evidence.severity();
+    // One finding for each workload and variable is enough. An earlier `link-dependency` counts as
+    // one, since a workload that refers to the link reads it on purpose.
+    let is_reported = analysis
+        .findings
+        .iter()
+        .any(|finding| finding.variable.as_ref() == Some(&variable) && finding.severity >= severity);
+    let can_be_fixed_in_env = !matches!(evidence, Evidence::ReadsPrefix(..));
+    if is_reported || (can_be_fixed_in_env && checked.sets(&variable)) {
+        return;
     }
-    for service in &subject.scope.generic {
-        add(service, Severity::Note, false, &|| "Many programs read that name as a port number".into());
-    }
+    let fix =
+        if can_be_fixed_in_env { format!("Turn links off, or set {variable} in env") } else { "Turn links off".into() };
+    let container = &checked.container.name;
+    // The fix comes before the cause, since an admission warning is cut short.
+    let message =
+        format!("Service {service} sets {variable}={value} in container {container}. {fix}. {}.", evidence.describe());
+    let finding = checked.finding(Rule::LinkCollision, severity, "image", message);
+    analysis.findings.push(finding.about(&variable, Some(service)));
 }

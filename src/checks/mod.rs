@@ -1,4 +1,4 @@
-//! Findings, one file for each family of rules. Pure.
+//! The rules that produce findings, with one file for each family. Nothing here does I/O.
 
 mod collisions;
 mod fields;
@@ -23,7 +23,8 @@ pub struct Scope<'a> {
     pub namespace: &'a Namespace,
     links: &'a Links,
     api_server: &'a LinkedService,
-    generic: Vec<&'static str>,
+    /// The namespace's Services whose names are in `collisions::GENERIC_SERVICE_NAMES`.
+    generic_services: Vec<&'static str>,
 }
 
 /// What the link rules say about one workload.
@@ -45,17 +46,18 @@ impl<'a> Scope<'a> {
     }
 
     fn with_links(namespace: &'a Namespace, links: &'a Links, api_server: &'a LinkedService) -> Self {
-        let generic = collisions::GENERIC.into_iter().filter(|name| links.get(name).is_some()).collect();
-        Self { namespace, links, api_server, generic }
+        let generic_services =
+            collisions::GENERIC_SERVICE_NAMES.into_iter().filter(|name| links.get(name).is_some()).collect();
+        Self { namespace, links, api_server, generic_services }
     }
 
     pub fn analyse(&self, workload: &Workload) -> Analysis {
         let mut analysis = Analysis::default();
         for container in &workload.pod.containers {
-            let subject = Subject { scope: self, workload, container };
-            references::check(&subject, &mut analysis);
+            let checked = CheckedContainer { scope: self, workload, container };
+            references::check(&checked, &mut analysis);
             if !workload.links_field.is_off() {
-                collisions::check(&subject, &mut analysis);
+                collisions::check(&checked, &mut analysis);
             }
         }
         analysis
@@ -66,13 +68,14 @@ impl<'a> Scope<'a> {
         self.links.services_defining(variable).next()
     }
 
+    /// Whether this is one of the `KUBERNETES_*` variables that a container gets even with links off.
     fn is_api_server_variable(&self, variable: &str) -> bool {
         let suffix = variable.strip_prefix("KUBERNETES").filter(|_| self.links.get(API_SERVER).is_none());
         suffix.is_some_and(|suffix| self.api_server.value(suffix).is_some())
     }
 }
 
-/// The workloads that a new Service's links would collide with, surest first.
+/// The workloads that a new Service's links would collide with, with the most severe collision first.
 pub fn workloads_at_risk<'a>(
     namespace: &'a Namespace,
     api_server: &LinkedService,
@@ -82,37 +85,38 @@ pub fn workloads_at_risk<'a>(
     let mut links = Links::default();
     links.set(name, Some(service.clone()));
     let scope = Scope::with_links(namespace, &links, api_server);
-    let worst = |workload: &Workload| {
+    let worst_collision = |workload: &Workload| {
         let findings = scope.analyse(workload).findings.into_iter();
         findings.filter(|finding| finding.rule == Rule::LinkCollision).map(|finding| finding.severity).max()
     };
     let exposed = namespace.workloads.values().filter(|workload| !workload.links_field.is_off());
-    let mut found: Vec<_> = exposed.filter_map(|workload| Some((worst(workload)?, workload.as_ref()))).collect();
-    found.sort_by_key(|(severity, _)| std::cmp::Reverse(*severity));
-    found.into_iter().map(|(_, workload)| workload).collect()
+    let mut at_risk: Vec<_> =
+        exposed.filter_map(|workload| Some((worst_collision(workload)?, workload.as_ref()))).collect();
+    at_risk.sort_by_key(|(severity, _)| std::cmp::Reverse(*severity));
+    at_risk.into_iter().map(|(_, workload)| workload).collect()
 }
 
-/// One container under examination.
-struct Subject<'a> {
+/// The container that is being checked, with its workload and namespace.
+struct CheckedContainer<'a> {
     scope: &'a Scope<'a>,
     workload: &'a Workload,
     container: &'a Container,
 }
 
-impl Subject<'_> {
-    fn defined_in(&self, config_map: &str, key: &str) -> bool {
+impl CheckedContainer<'_> {
+    fn config_map_defines(&self, config_map: &str, key: &str) -> bool {
         self.scope.namespace.config_maps.get(config_map).is_some_and(|map| map.defines(key))
     }
 
     fn env_from_sets(&self, name: &str) -> bool {
         self.container.env_from.iter().any(|source| {
-            let found = source.config_map.as_ref().zip(name.strip_prefix(source.prefix.as_str()));
-            found.is_some_and(|(map, key)| self.defined_in(map, key))
+            let entry = source.config_map.as_ref().zip(name.strip_prefix(source.prefix.as_str()));
+            entry.is_some_and(|(map, key)| self.config_map_defines(map, key))
         })
     }
 
     /// Whether a source that we can't read could set the name.
-    fn may_be_set_unseen(&self, name: &str) -> bool {
+    fn unread_source_may_set(&self, name: &str) -> bool {
         let is_unread =
             |map: &Option<Str>| map.as_ref().is_none_or(|map| !self.scope.namespace.config_maps.contains_key(map));
         self.container
@@ -123,9 +127,11 @@ impl Subject<'_> {
 
     /// Whether the container is sure to end up with its own value for a link-shaped name.
     fn sets(&self, name: &str) -> bool {
-        let optional = self.container.optional.iter().filter(|optional| optional.name == name);
-        self.container.sets.iter().any(|set| set == name)
-            || optional.filter_map(|optional| optional.source.as_ref()).any(|(map, key)| self.defined_in(map, key))
+        let optional = self.container.optional_env.iter().filter(|optional| optional.name == name);
+        self.container.env_names.iter().any(|own| own == name)
+            || optional
+                .filter_map(|optional| optional.source.as_ref())
+                .any(|(map, key)| self.config_map_defines(map, key))
             || self.env_from_sets(name)
     }
 

@@ -8,12 +8,12 @@ use crate::api::finding::{Finding, Rule, Severity};
 use crate::api::report::{Level, Limits};
 use crate::links::services::{API_SERVER, Figures};
 
-/// `12345` as `12,345`.
+/// Writes `12345` as `12,345`.
 pub fn thousands(number: i64) -> String {
     let digits = number.to_string();
     let mut out = String::new();
-    for (at, digit) in digits.chars().enumerate() {
-        if at > 0 && (digits.len() - at).is_multiple_of(3) && number > 0 {
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) && number > 0 {
             out.push(',');
         }
         out.push(digit);
@@ -21,9 +21,9 @@ pub fn thousands(number: i64) -> String {
     out
 }
 
-/// The figures, and the threshold that they stand against.
+/// The figures, and the threshold that they are measured against.
 pub fn describe_size(namespace: &str, figures: Figures, level: Level, limits: Limits) -> String {
-    let against = match level {
+    let threshold = match level {
         Level::Ok | Level::Warning => format!("warning from {}", thousands(limits.warning)),
         Level::Critical => format!(
             "critical from {} variables or {} bytes",
@@ -37,10 +37,11 @@ pub fn describe_size(namespace: &str, figures: Figures, level: Level, limits: Li
     let Figures { services, variables, bytes } = figures;
     let [services, variables, bytes] = [services, variables, bytes].map(thousands);
     format!(
-        "Namespace {namespace} adds {variables} link variables ({bytes} bytes, from {services} Services) to each container ({against})."
+        "Namespace {namespace} adds {variables} link variables ({bytes} bytes, from {services} Services) to each container ({threshold})."
     )
 }
 
+/// The `environment-size` finding. `exposed` is the number of workloads that get the links.
 pub fn size(
     scope: &Scope,
     name: &str,
@@ -55,57 +56,81 @@ pub fn size(
         Level::Warning => Severity::Warning,
         Level::Critical | Level::OverLimit => Severity::Error,
     };
-    let mut costs: Vec<_> = scope
-        .namespace
-        .links
-        .iter()
-        .map(|(name, service)| (Reverse((service.variable_count(), name.len())), name))
-        .collect();
-    if costs.len() > 3 {
-        costs.select_nth_unstable(3);
-        costs.truncate(3);
-    }
-    costs.sort_unstable();
-    let costs: Vec<_> =
-        costs.iter().map(|(Reverse((count, _)), name)| format!("{name} ({})", thousands(*count as i64))).collect();
     let fix = if exposed == 0 {
         "No workload gets them."
     } else {
         "Set enableServiceLinks: false in the workloads that get them."
     };
-    let message = format!("{} Most come from {}. {fix}", describe_size(name, figures, level, limits), costs.join(", "));
+    let message = format!(
+        "{} Most come from {}. {fix}",
+        describe_size(name, figures, level, limits),
+        largest_services(scope).join(", ")
+    );
     Some(Finding::new(Rule::EnvironmentSize, severity, "Namespace", name, "metadata.name".into(), message))
 }
 
+/// The Services that add the most variables, each with its count.
+fn largest_services(scope: &Scope) -> Vec<String> {
+    const SHOWN: usize = 3;
+    // Of two Services with the same count, the one with the longer name adds more bytes.
+    let mut services: Vec<_> = scope
+        .namespace
+        .links
+        .iter()
+        .map(|(name, service)| (Reverse((service.variable_count(), name.len())), name))
+        .collect();
+    if services.len() > SHOWN {
+        services.select_nth_unstable(SHOWN);
+        services.truncate(SHOWN);
+    }
+    services.sort_unstable();
+    services.iter().map(|(Reverse((count, _)), name)| format!("{name} ({})", thousands(*count as i64))).collect()
+}
+
+/// The findings about Services whose variables have the same name as another Service's, or as the API server's.
 pub fn clashes(scope: &Scope) -> Vec<Finding> {
+    let mut findings = ambiguous_variables(scope);
+    findings.extend(api_server_shadowed(scope));
+    findings
+}
+
+fn ambiguous_variables(scope: &Scope) -> Vec<Finding> {
     let links = &scope.namespace.links;
-    let on_service = |rule, service: &str, variable: &str, message| {
-        Finding::new(rule, Severity::Warning, "Service", service, "metadata.name".into(), message)
-            .about(variable, Some(service))
-    };
     let mut findings = Vec::new();
     for variable in links.ambiguous_variables() {
-        let givers: Vec<_> = links.services_defining(variable).collect();
+        let definitions: Vec<_> = links.services_defining(variable).collect();
+        let Some((last_service, _)) = definitions.last() else { continue };
         let values: Vec<_> =
-            givers.iter().map(|(service, link)| format!("{} (Service {service})", link.value)).collect();
+            definitions.iter().map(|(service, link)| format!("{} (Service {service})", link.value)).collect();
         let message = format!(
             "{variable} is {}, at random for each container that starts. Rename a Service, or turn links off.",
             values.join(" or ")
         );
-        findings
-            .extend(givers.last().map(|(service, _)| on_service(Rule::AmbiguousVariable, service, variable, message)));
+        findings.push(service_finding(Rule::AmbiguousVariable, last_service, variable, message));
     }
-    for kept in scope.api_server.variables(API_SERVER) {
-        for (service, _) in links.services_defining(&kept.name) {
-            if !findings.iter().any(|found| found.rule == Rule::ApiServerShadowed && found.name == service) {
-                let message = format!(
-                    "Service {service} changes {} in every container with links on, so in-cluster clients may miss the API server. \
-                     Rename the Service, or turn links off.",
-                    kept.name
-                );
-                findings.push(on_service(Rule::ApiServerShadowed, service, &kept.name, message));
+    findings
+}
+
+fn api_server_shadowed(scope: &Scope) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    for variable in scope.api_server.variables(API_SERVER) {
+        for (service, _) in scope.namespace.links.services_defining(&variable.name) {
+            // One finding for each Service is enough, however many variables it changes.
+            if findings.iter().any(|finding| finding.name == service) {
+                continue;
             }
+            let message = format!(
+                "Service {service} changes {} in every container with links on, so in-cluster clients may miss the API server. \
+                 Rename the Service, or turn links off.",
+                variable.name
+            );
+            findings.push(service_finding(Rule::ApiServerShadowed, service, &variable.name, message));
         }
     }
     findings
+}
+
+fn service_finding(rule: Rule, service: &str, variable: &str, message: String) -> Finding {
+    Finding::new(rule, Severity::Warning, "Service", service, "metadata.name".into(), message)
+        .about(variable, Some(service))
 }

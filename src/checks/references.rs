@@ -1,8 +1,8 @@
 //! Rules about names that a container refers to: `link-dependency`, `unresolved-reference`, and
 //! the `link-collision` that the spec itself proves.
 
-use super::{Analysis, Subject};
-use crate::api::finding::{Rule, Severity};
+use super::{Analysis, CheckedContainer};
+use crate::api::finding::{Finding, Rule, Severity};
 use crate::inventory::Namespace;
 use crate::inventory::pod::{ConfigMapUse, Expansion, Mention};
 use crate::inventory::workload::Workload;
@@ -18,128 +18,164 @@ pub struct Dependency {
     pub variable: Str,
     /// `None` for a name that is built at run time.
     pub service: Option<Str>,
-    /// It gets a URL where it wants a number.
-    pub is_number: bool,
+    /// The container wants a number, and the link is a URL.
+    pub wants_number: bool,
     /// A source that we can't read may set the name instead.
-    pub is_doubtful: bool,
+    pub may_be_overridden: bool,
 }
 
-fn config_words<'a>(namespace: &'a Namespace, used: &'a ConfigMapUse) -> impl Iterator<Item = (&'a Str, &'a Word)> {
+/// The link-shaped words that a container can see in a ConfigMap, each with its key.
+fn config_map_words<'a>(namespace: &'a Namespace, used: &'a ConfigMapUse) -> impl Iterator<Item = (&'a Str, &'a Word)> {
     let keys = namespace.config_maps.get(&used.name).into_iter().flat_map(|map| map.select(&used.keys));
     keys.flat_map(|key| key.words.iter().map(|word| (&key.name, word)))
 }
 
 /// Whether the container's own value takes the place of a link.
-fn is_hidden(subject: &Subject, mention: &Mention) -> bool {
+fn is_shadowed(checked: &CheckedContainer, mention: &Mention) -> bool {
     match mention.expansion {
         // An `env` value is expanded before later entries exist, so only `envFrom` hides a link from it.
-        Some(Expansion::Earlier) => subject.env_from_sets(&mention.name),
-        _ => subject.sets(&mention.name),
+        Some(Expansion::Earlier) => checked.env_from_sets(&mention.name),
+        _ => checked.sets(&mention.name),
     }
 }
 
-pub(super) fn check(subject: &Subject, analysis: &mut Analysis) {
-    for mention in &subject.container.mentions {
-        if let Some(usage) = mention.usage.filter(|_| !is_hidden(subject, mention)) {
+pub(super) fn check(checked: &CheckedContainer, analysis: &mut Analysis) {
+    for mention in &checked.container.mentions {
+        if let Some(usage) = mention.usage
+            && !is_shadowed(checked, mention)
+        {
             let is_expanded = matches!(mention.expansion, Some(Expansion::Earlier | Expansion::Final));
-            let place = Place { field: &mention.path, within: String::new(), is_expanded };
-            check_word(subject, &mention.name, usage, &place, analysis);
-        }
-        if let Some(cause) = unresolved(subject, mention) {
-            let is_fatal = mention.path.ends_with("subPathExpr");
-            let (severity, effect) = if is_fatal {
-                (Severity::Error, "keeps the container from starting")
-            } else {
-                (Severity::Warning, "stays as text")
+            let reference = Reference {
+                checked,
+                name: &mention.name,
+                usage,
+                field: &mention.path,
+                within: String::new(),
+                is_expanded,
             };
-            let message = format!("$({}) {effect}: {cause}", mention.name);
-            analysis.findings.push(
-                subject.finding(Rule::UnresolvedReference, severity, &mention.path, message).about(&mention.name, None),
-            );
+            reference.check(analysis);
+        }
+        if let Some(finding) = unresolved_reference(checked, mention) {
+            analysis.findings.push(finding);
         }
     }
-    for used in &subject.container.config_maps {
-        for (key, word) in config_words(subject.scope.namespace, used).filter(|(_, word)| !subject.sets(&word.name)) {
-            let place = Place {
+    for used in &checked.container.config_maps {
+        for (key, word) in config_map_words(checked.scope.namespace, used) {
+            if checked.sets(&word.name) {
+                continue;
+            }
+            let within = format!(" in key {key} of ConfigMap {}", used.name);
+            let reference = Reference {
+                checked,
+                name: &word.name,
+                usage: word.usage,
                 field: &used.path,
-                within: format!(" in key {key} of ConfigMap {}", used.name),
+                within,
                 is_expanded: false,
             };
-            check_word(subject, &word.name, word.usage, &place, analysis);
+            reference.check(analysis);
         }
     }
 }
 
-struct Place<'a> {
+/// One use of a link-shaped name that the container does not set itself.
+struct Reference<'a> {
+    checked: &'a CheckedContainer<'a>,
+    name: &'a Str,
+    usage: Usage,
     field: &'a str,
+    /// For messages, the ConfigMap and key that hold the name. It is empty if the name is in the pod spec.
     within: String,
-    /// The kubelet puts the value in, so with links off there is no fallback.
+    /// The kubelet puts the value in, so with links off the program has no default to fall back on.
     is_expanded: bool,
 }
 
-fn check_word(subject: &Subject, name: &Str, usage: Usage, place: &Place, analysis: &mut Analysis) {
-    let (container, within, is_off) = (&subject.container.name, &place.within, subject.workload.links_field.is_off());
-    let is_doubtful = subject.may_be_set_unseen(name);
-    let mut depend = |service: Option<&str>| {
-        let path = subject.path(place.field);
-        analysis.dependencies.push(Dependency {
-            container: container.clone(),
-            path,
-            variable: name.clone(),
-            service: service.map(Into::into),
-            is_number: usage == Usage::Number,
-            is_doubtful,
-        });
-    };
-    let mut found = Vec::new();
-    if usage == Usage::Built && !subject.scope.links.is_empty() {
-        depend(None);
-        if !is_off {
-            let message = format!(
-                "Container {container} builds a variable's name around {name}{within}, so it may read any link. \
-                 Have it use Services' DNS names before links are turned off."
-            );
-            found.push((Rule::LinkDependency, Severity::Note, None, message));
+impl Reference<'_> {
+    fn check(&self, analysis: &mut Analysis) {
+        let scope = self.checked.scope;
+        let links_are_on = !self.checked.workload.links_field.is_off();
+        if self.usage == Usage::Built && !scope.links.is_empty() {
+            analysis.dependencies.push(self.dependency(None));
+            if links_are_on {
+                analysis.findings.push(self.built_name_finding());
+            }
+            return;
         }
-    } else if let Some((service, link)) = subject.scope.link(name) {
-        if usage == Usage::Number && !is_off {
-            let message = format!(
-                "Container {container} uses {name} as a number{within}, but Service {service} sets it to {}. \
-                 Set {name} in env, or turn links off.",
-                link.value
-            );
-            let severity = if is_doubtful { Severity::Warning } else { Severity::Error };
-            found.push((Rule::LinkCollision, severity, Some(service), message));
+        let Some((service, link)) = scope.link(self.name) else { return };
+        if self.usage == Usage::Number && links_are_on {
+            analysis.findings.push(self.collision_finding(service, &link.value));
         }
-        if usage == Usage::Named || place.is_expanded {
-            depend(Some(service));
-            let (severity, advice) = match is_off {
-                false => (
-                    Severity::Note,
-                    "Use the Service's DNS name, or set the variable in env, before links are turned off.",
-                ),
-                true => (
-                    Severity::Warning,
-                    "Links are off, so it doesn't get it. Use the Service's DNS name, or set the variable in env.",
-                ),
-            };
-            let message =
-                format!("Container {container} refers to {name}{within}, a link of Service {service}. {advice}");
-            // With links off, `unresolved-reference` has already said it.
-            if !(is_off && place.is_expanded) {
-                found.push((Rule::LinkDependency, severity, Some(service), message));
+        if self.usage == Usage::Named || self.is_expanded {
+            analysis.dependencies.push(self.dependency(Some(service)));
+            // With links off, `unresolved-reference` already reports a name that the kubelet would expand.
+            if links_are_on || !self.is_expanded {
+                analysis.findings.push(self.dependency_finding(service));
             }
         }
     }
-    let findings = found
-        .into_iter()
-        .map(|(rule, severity, service, text)| subject.finding(rule, severity, place.field, text).about(name, service));
-    analysis.findings.extend(findings);
+
+    fn dependency(&self, service: Option<&str>) -> Dependency {
+        Dependency {
+            container: self.checked.container.name.clone(),
+            path: self.checked.path(self.field),
+            variable: self.name.clone(),
+            service: service.map(Into::into),
+            wants_number: self.usage == Usage::Number,
+            may_be_overridden: self.checked.unread_source_may_set(self.name),
+        }
+    }
+
+    fn built_name_finding(&self) -> Finding {
+        let Self { checked, name, within, .. } = self;
+        let container = &checked.container.name;
+        let message = format!(
+            "Container {container} builds a variable's name around {name}{within}, so it may read any link. \
+             Have it use Services' DNS names before links are turned off."
+        );
+        checked.finding(Rule::LinkDependency, Severity::Note, self.field, message).about(name, None)
+    }
+
+    fn collision_finding(&self, service: &str, value: &str) -> Finding {
+        let Self { checked, name, within, .. } = self;
+        let container = &checked.container.name;
+        let message = format!(
+            "Container {container} uses {name} as a number{within}, but Service {service} sets it to {value}. \
+             Set {name} in env, or turn links off."
+        );
+        let severity = if checked.unread_source_may_set(name) { Severity::Warning } else { Severity::Error };
+        checked.finding(Rule::LinkCollision, severity, self.field, message).about(name, Some(service))
+    }
+
+    fn dependency_finding(&self, service: &str) -> Finding {
+        let Self { checked, name, within, .. } = self;
+        let container = &checked.container.name;
+        let (severity, advice) = if checked.workload.links_field.is_off() {
+            (
+                Severity::Warning,
+                "Links are off, so it doesn't get it. Use the Service's DNS name, or set the variable in env.",
+            )
+        } else {
+            (Severity::Note, "Use the Service's DNS name, or set the variable in env, before links are turned off.")
+        };
+        let message = format!("Container {container} refers to {name}{within}, a link of Service {service}. {advice}");
+        checked.finding(Rule::LinkDependency, severity, self.field, message).about(name, Some(service))
+    }
+}
+
+fn unresolved_reference(checked: &CheckedContainer, mention: &Mention) -> Option<Finding> {
+    let cause = why_unresolved(checked, mention)?;
+    let (severity, effect) = if mention.path.ends_with("subPathExpr") {
+        (Severity::Error, "keeps the container from starting")
+    } else {
+        (Severity::Warning, "stays as text")
+    };
+    let message = format!("$({}) {effect}: {cause}", mention.name);
+    Some(checked.finding(Rule::UnresolvedReference, severity, &mention.path, message).about(&mention.name, None))
 }
 
 /// Why the kubelet will not expand this mention. `None` if it will, or if we can't know.
-fn unresolved(subject: &Subject, mention: &Mention) -> Option<String> {
-    let (name, container, namespace) = (mention.name.as_str(), subject.container, subject.scope.namespace);
+fn why_unresolved(checked: &CheckedContainer, mention: &Mention) -> Option<String> {
+    let name = mention.name.as_str();
     match mention.expansion? {
         Expansion::Never => {
             return Some("the kubelet expands nothing in this field. In a shell, write ${NAME} instead.".into());
@@ -152,19 +188,20 @@ fn unresolved(subject: &Subject, mention: &Mention) -> Option<String> {
         }
         Expansion::Earlier | Expansion::Final => {}
     }
-    let may_be_set = subject.may_be_set_unseen(name) || container.optional.iter().any(|optional| optional.name == name);
-    if may_be_set || subject.env_from_sets(name) || subject.scope.is_api_server_variable(name) {
+    let may_be_set = checked.unread_source_may_set(name)
+        || checked.container.optional_env.iter().any(|optional| optional.name == name);
+    if may_be_set || checked.env_from_sets(name) || checked.scope.is_api_server_variable(name) {
         return None;
     }
-    if let Some((service, _)) = subject.scope.link(name) {
-        let cause = || {
-            format!(
-                "it is a link of Service {service}, and links are off. Set it in env, or use the Service's DNS name."
-            )
-        };
-        return subject.workload.links_field.is_off().then(cause);
+    if let Some((service, _)) = checked.scope.link(name) {
+        if !checked.workload.links_field.is_off() {
+            return None;
+        }
+        return Some(format!(
+            "it is a link of Service {service}, and links are off. Set it in env, or use the Service's DNS name."
+        ));
     }
-    Some(match splits(name).find(|(service, _)| namespace.unlinked.contains(service)) {
+    Some(match splits(name).find(|(service, _)| checked.scope.namespace.unlinked.contains(service)) {
         Some((service, _)) => {
             format!("Service {service} is headless or an ExternalName, and so gives no links. Use its DNS name.")
         }
@@ -175,21 +212,32 @@ fn unresolved(subject: &Subject, mention: &Mention) -> Option<String> {
     })
 }
 
-/// For admission, where a workload may arrive before its Service or ConfigMap: whether it could
-/// turn out to depend on a link.
+/// Whether the workload could turn out to depend on a link. Admission asks this, because there a
+/// workload may arrive before its Service or ConfigMap.
 pub fn may_depend_on_links(scope: &super::Scope, workload: &Workload) -> bool {
     workload.pod.containers.iter().any(|container| {
-        let subject = Subject { scope, workload, container };
-        let is_open = |name: &str| !name.starts_with("KUBERNETES_") && !subject.sets(name);
-        let in_spec = container.mentions.iter().any(|mention| match (mention.usage, mention.expansion) {
-            (None, _) | (Some(Usage::Number), None) => false,
-            _ => !mention.name.starts_with("KUBERNETES_") && !is_hidden(&subject, mention),
-        });
-        let in_config = |used: &ConfigMapUse| {
-            !scope.namespace.config_maps.contains_key(&used.name)
-                || config_words(scope.namespace, used)
-                    .any(|(_, word)| word.usage != Usage::Number && is_open(&word.name))
-        };
-        in_spec || container.config_maps.iter().any(in_config)
+        let checked = CheckedContainer { scope, workload, container };
+        container.mentions.iter().any(|mention| mention_may_need_link(&checked, mention))
+            || container.config_maps.iter().any(|used| config_map_may_need_link(&checked, used))
+    })
+}
+
+fn mention_may_need_link(checked: &CheckedContainer, mention: &Mention) -> bool {
+    let Some(usage) = mention.usage else { return false };
+    // A program that itself reads the name as a number is harmed by the link, and doesn't need it.
+    if usage == Usage::Number && mention.expansion.is_none() {
+        return false;
+    }
+    !mention.name.starts_with("KUBERNETES_") && !is_shadowed(checked, mention)
+}
+
+fn config_map_may_need_link(checked: &CheckedContainer, used: &ConfigMapUse) -> bool {
+    let namespace = checked.scope.namespace;
+    // A ConfigMap that hasn't arrived yet may hold anything.
+    if !namespace.config_maps.contains_key(&used.name) {
+        return true;
+    }
+    config_map_words(namespace, used).any(|(_, word)| {
+        word.usage != Usage::Number && !word.name.starts_with("KUBERNETES_") && !checked.sets(&word.name)
     })
 }

@@ -2,9 +2,10 @@
 
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::api::policy::Sysctls;
+use crate::inventory::pod::Pod;
 use crate::inventory::workload::Workload;
 
-/// Assumed where the version of Kubernetes is not known.
+/// The minor release of Kubernetes that is assumed where the real one is not known.
 const DEFAULT_MINOR: u32 = 34;
 
 /// Each safe sysctl, with the minor release of Kubernetes that made it so.
@@ -25,9 +26,10 @@ const SAFE: [(&str, u32); 14] = [
     ("net.ipv4.tcp_notsent_lowat", 37),
 ];
 
+/// The sysctls under `kernel.` that belong to the IPC namespace.
 const IPC: [&str; 8] = ["sem", "shmall", "shmmax", "shmmni", "shm_rmid_forced", "msgmax", "msgmnb", "msgmni"];
 
-/// If the first separator is a slash, dots and slashes have swapped roles.
+/// Writes a name with dots as separators. If its first separator is a slash, dots and slashes have swapped roles.
 fn normalise(name: &str) -> String {
     let is_swapped = name.chars().find(|c| matches!(c, '.' | '/')) == Some('/');
     let swap = |c| match c {
@@ -61,47 +63,47 @@ pub fn validate(lists: &Sysctls) -> Result<(), String> {
 }
 
 pub fn check(workload: &Workload, lists: &Sysctls, minor: Option<u32>) -> Vec<Finding> {
-    let (pod, minor) = (&workload.pod, minor.unwrap_or(DEFAULT_MINOR));
-    let judge = |name: &str| {
-        let is_network = name.starts_with("net.");
-        let is_ipc =
-            name.starts_with("fs.mqueue.") || name.strip_prefix("kernel.").is_some_and(|rest| IPC.contains(&rest));
-        let is_namespaced =
-            is_network || is_ipc || (minor >= 37 && (name == "kernel.domainname" || name.starts_with("user.")));
-        let safe_from = SAFE.iter().find(|(safe, _)| *safe == name).map(|(_, since)| *since);
-        let is_listed = |list: &[String]| list.iter().any(|pattern| covers(pattern, name));
-        let is_safe = safe_from.is_some_and(|since| since <= minor);
-        Some(if is_listed(&lists.forbidden) {
-            (Severity::Error, "is forbidden here. Remove it.".into())
-        } else if (is_network && pod.host_network) || (is_ipc && pod.host_ipc) {
-            let field = if is_network { "hostNetwork" } else { "hostIPC" };
-            (Severity::Error, format!("can't be set together with {field}, so the pod is refused. Remove one of them."))
-        } else if !is_namespaced {
-            (Severity::Error, "belongs to the whole node, so no kubelet accepts it. Set it on the node instead.".into())
-        } else if is_safe || is_listed(&lists.allowed_unsafe) {
-            return None;
-        } else {
-            let later = safe_from.map(|since| format!(" (it is safe from 1.{since})")).unwrap_or_default();
-            let fix = "Remove it, or allow it on the kubelets and list it as allowed-unsafe here.";
-            (
-                Severity::Warning,
-                format!(
-                    "is unsafe in Kubernetes 1.{minor}{later}, so the kubelet refuses the pod with SysctlForbidden. {fix}"
-                ),
-            )
-        })
-    };
-    let judged = pod.sysctls.iter().enumerate().filter_map(|(at, name)| {
-        let (severity, verdict): (_, String) = judge(&normalise(name))?;
-        let path = workload.kind.path(&format!("spec.securityContext.sysctls[{at}].name"));
-        Some(Finding::new(
-            Rule::Sysctl,
-            severity,
-            workload.kind.into(),
-            &workload.name,
-            path,
-            format!("Sysctl {name} {verdict}"),
-        ))
-    });
-    judged.collect()
+    let minor = minor.unwrap_or(DEFAULT_MINOR);
+    let mut findings = Vec::new();
+    for (index, name) in workload.pod.sysctls.iter().enumerate() {
+        if let Some((severity, problem)) = find_problem(&normalise(name), &workload.pod, lists, minor) {
+            let path = workload.kind.path(&format!("spec.securityContext.sysctls[{index}].name"));
+            let message = format!("Sysctl {name} {problem}");
+            findings.push(Finding::new(Rule::Sysctl, severity, workload.kind.into(), &workload.name, path, message));
+        }
+    }
+    findings
+}
+
+/// What is wrong with setting this sysctl, as the rest of a sentence that starts with its name.
+fn find_problem(name: &str, pod: &Pod, lists: &Sysctls, minor: u32) -> Option<(Severity, String)> {
+    let is_listed = |list: &[String]| list.iter().any(|pattern| covers(pattern, name));
+    if is_listed(&lists.forbidden) {
+        return Some((Severity::Error, "is forbidden here. Remove it.".into()));
+    }
+
+    let is_network = name.starts_with("net.");
+    let is_ipc = name.starts_with("fs.mqueue.") || name.strip_prefix("kernel.").is_some_and(|rest| IPC.contains(&rest));
+    if (is_network && pod.host_network) || (is_ipc && pod.host_ipc) {
+        let field = if is_network { "hostNetwork" } else { "hostIPC" };
+        let problem = format!("can't be set together with {field}, so the pod is refused. Remove one of them.");
+        return Some((Severity::Error, problem));
+    }
+
+    let is_namespaced =
+        is_network || is_ipc || (minor >= 37 && (name == "kernel.domainname" || name.starts_with("user.")));
+    if !is_namespaced {
+        let problem = "belongs to the whole node, so no kubelet accepts it. Set it on the node instead.";
+        return Some((Severity::Error, problem.into()));
+    }
+
+    let safe_since = SAFE.iter().find(|(safe, _)| *safe == name).map(|(_, since)| *since);
+    if safe_since.is_some_and(|since| since <= minor) || is_listed(&lists.allowed_unsafe) {
+        return None;
+    }
+    let later = safe_since.map(|since| format!(" (it is safe from 1.{since})")).unwrap_or_default();
+    let fix = "Remove it, or allow it on the kubelets and list it as allowed-unsafe here.";
+    let problem =
+        format!("is unsafe in Kubernetes 1.{minor}{later}, so the kubelet refuses the pod with SysctlForbidden. {fix}");
+    Some((Severity::Warning, problem))
 }

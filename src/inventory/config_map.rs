@@ -13,14 +13,14 @@ use crate::links::references::{Word, words};
 #[serde(rename_all = "camelCase", default)]
 pub struct ConfigMapObject {
     pub metadata: Meta,
-    data: BTreeMap<Str, Scanned>,
+    data: BTreeMap<Str, ValueWords>,
     binary_data: BTreeMap<Str, String>,
 }
 
-/// A value, reduced while it is parsed.
-struct Scanned(Vec<Word>);
+/// The link-shaped words of a value. They are picked out during parsing, so that its text is never kept.
+struct ValueWords(Vec<Word>);
 
-impl<'de> Deserialize<'de> for Scanned {
+impl<'de> Deserialize<'de> for ValueWords {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer).map(|text| Self(words(&text)))
     }
@@ -35,7 +35,7 @@ fn decode_binary_data(encoded: &str) -> String {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConfigMap {
-    /// In order of name.
+    /// Sorted by name, for binary search.
     keys: Box<[Key]>,
 }
 
@@ -49,11 +49,17 @@ pub struct Key {
 
 impl ConfigMap {
     pub fn new(object: &mut ConfigMapObject) -> Self {
-        let text = std::mem::take(&mut object.data).into_iter().map(|(name, words)| (name, false, words.0));
-        let binary =
-            object.binary_data.iter().map(|(name, bytes)| (name.clone(), true, words(&decode_binary_data(bytes))));
-        let key = |(name, is_binary, words): (Str, bool, Vec<Word>)| Key { name, is_binary, words: words.into() };
-        let mut keys: Box<[Key]> = text.chain(binary).map(key).collect();
+        let text_keys = std::mem::take(&mut object.data).into_iter().map(|(name, value)| Key {
+            name,
+            is_binary: false,
+            words: value.0.into(),
+        });
+        let binary_keys = object.binary_data.iter().map(|(name, encoded)| Key {
+            name: name.clone(),
+            is_binary: true,
+            words: words(&decode_binary_data(encoded)).into(),
+        });
+        let mut keys: Box<[Key]> = text_keys.chain(binary_keys).collect();
         keys.sort_by(|a, b| a.name.cmp(&b.name));
         Self { keys }
     }
@@ -62,7 +68,7 @@ impl ConfigMap {
         self.keys.get(self.keys.partition_point(|key| key.name.as_str() < name)).filter(|key| key.name == name)
     }
 
-    /// The keys with these names, or with no names all of them.
+    /// The keys with these names. As in a volume with no `items`, an empty list selects all of them.
     pub fn select(&self, names: &[Str]) -> Vec<&Key> {
         if names.is_empty() {
             return self.keys.iter().collect();
@@ -71,6 +77,7 @@ impl ConfigMap {
         names.into_iter().filter_map(|name| self.key(name)).collect()
     }
 
+    /// Whether the ConfigMap has this key in a form that can become a variable.
     pub fn defines(&self, name: &str) -> bool {
         self.key(name).is_some_and(|key| !key.is_binary)
     }

@@ -24,20 +24,20 @@ pub struct Container {
     pub name: Str,
     pub is_init: bool,
     pub index: usize,
-    /// Without its tag or digest.
+    /// The image's repository, without its tag or digest.
     pub image: Str,
     pub has_env: bool,
     /// The link-shaped names that `env` is sure to set.
-    pub sets: Box<[Str]>,
+    pub env_names: Box<[Str]>,
     /// Names that `env` sets only if an optional source has them.
-    pub optional: Box<[Optional]>,
+    pub optional_env: Box<[OptionalEnvVar]>,
     pub env_from: Box<[EnvFrom]>,
     pub config_maps: Box<[ConfigMapUse]>,
     pub mentions: Box<[Mention]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Optional {
+pub struct OptionalEnvVar {
     pub name: Str,
     /// The ConfigMap and its key. `None` for a source that we can't read.
     pub source: Option<(Str, Str)>,
@@ -53,41 +53,45 @@ pub struct EnvFrom {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConfigMapUse {
     pub name: Str,
-    /// Empty for all of them.
+    /// The keys that the container sees. An empty list means all of them.
     pub keys: Box<[Str]>,
-    /// Within the container.
+    /// The field's path within the container.
     pub path: Str,
 }
 
+/// A variable's name, as it appears in one field of a container.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mention {
     pub name: Str,
-    /// Within the container.
+    /// The field's path within the container.
     pub path: Str,
-    /// `None` where the name is no link's, or `env` sets it, so that only expansion is in question.
+    /// How the name would use a link. It is `None` if the name is not link-shaped or `env` sets it,
+    /// which leaves only the question of whether the kubelet expands it.
     pub usage: Option<Usage>,
-    /// Set where it is written as `$(NAME)`.
+    /// This is set only where the name is written as `$(NAME)`.
     pub expansion: Option<Expansion>,
 }
 
 /// What the kubelet sees when it meets `$(NAME)` in a field.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Expansion {
-    /// An `env` value: earlier entries, `envFrom` and links.
+    /// An `env` value sees earlier entries, `envFrom` and links.
     Earlier,
-    /// `command`, `args` and `subPathExpr`: the final environment.
+    /// `command`, `args` and `subPathExpr` see the final environment.
     Final,
-    /// An exec probe: `env` alone.
+    /// An exec probe sees `env` alone.
     Probe,
-    /// Any other field: nothing.
+    /// In any other field the kubelet expands nothing.
     Never,
 }
 
 impl Pod {
     pub fn new(template: &PodTemplateSpec) -> Self {
         let Some(spec) = &template.spec else { return Self::default() };
-        let init = spec.init_containers.iter().flatten().enumerate().map(|(at, c)| Container::new(spec, c, true, at));
-        let regular = spec.containers.iter().enumerate().map(|(at, c)| Container::new(spec, c, false, at));
+        let init = spec.init_containers.iter().flatten().enumerate();
+        let init = init.map(|(index, container)| Container { is_init: true, ..Container::new(spec, container, index) });
+        let regular =
+            spec.containers.iter().enumerate().map(|(index, container)| Container::new(spec, container, index));
         let sysctls = spec.security_context.iter().flat_map(|context| context.sysctls.iter().flatten());
         Self {
             containers: init.chain(regular).collect(),
@@ -99,21 +103,21 @@ impl Pod {
 }
 
 impl Container {
-    fn new(pod: &PodSpec, container: &core::Container, is_init: bool, index: usize) -> Self {
+    fn new(pod: &PodSpec, container: &core::Container, index: usize) -> Self {
         let env = container.env.as_deref().unwrap_or_default();
         let sources = container.env_from.iter().flatten();
         Self {
             name: container.name.as_str().into(),
-            is_init,
+            is_init: false,
             index,
             has_env: !env.is_empty(),
             image: repository(container.image.as_deref().unwrap_or_default()).into(),
-            sets: env
+            env_names: env
                 .iter()
                 .filter(|var| is_link_shaped(&var.name) && !is_optional(var))
                 .map(|var| var.name.as_str().into())
                 .collect(),
-            optional: env.iter().filter(|var| is_optional(var)).map(Optional::new).collect(),
+            optional_env: env.iter().filter(|var| is_optional(var)).map(OptionalEnvVar::new).collect(),
             env_from: sources
                 .map(|source| EnvFrom {
                     prefix: source.prefix.as_deref().unwrap_or_default().into(),
@@ -125,17 +129,18 @@ impl Container {
         }
     }
 
-    pub fn list(&self) -> &'static str {
+    /// The field of the pod spec that lists this container.
+    pub fn list_field(&self) -> &'static str {
         if self.is_init { "initContainers" } else { "containers" }
     }
 
     /// The path, within the pod, of one of this container's fields.
     pub fn path(&self, field: &str) -> String {
-        format!("spec.{}[{}].{field}", self.list(), self.index)
+        format!("spec.{}[{}].{field}", self.list_field(), self.index)
     }
 }
 
-impl Optional {
+impl OptionalEnvVar {
     fn new(var: &EnvVar) -> Self {
         let source = var.value_from.as_ref().and_then(|from| from.config_map_key_ref.as_ref());
         Self {
@@ -147,14 +152,15 @@ impl Optional {
 
 fn repository(image: &str) -> &str {
     let image = image.split('@').next().unwrap_or(image);
+    // A colon before a slash sets off a registry's port, not a tag.
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
 }
 
 fn config_maps(pod: &PodSpec, container: &core::Container) -> Vec<ConfigMapUse> {
     let mut uses = Vec::new();
-    for (at, var) in container.env.iter().flatten().enumerate() {
+    for (index, var) in container.env.iter().flatten().enumerate() {
         if let Some(source) = var.value_from.as_ref().and_then(|from| from.config_map_key_ref.as_ref()) {
-            let path = format_compact!("env[{at}].valueFrom.configMapKeyRef");
+            let path = format_compact!("env[{index}].valueFrom.configMapKeyRef");
             uses.push(ConfigMapUse {
                 name: source.name.as_str().into(),
                 keys: [source.key.as_str().into()].into(),
@@ -162,35 +168,37 @@ fn config_maps(pod: &PodSpec, container: &core::Container) -> Vec<ConfigMapUse> 
             });
         }
     }
-    for (at, source) in container.env_from.iter().flatten().enumerate() {
+    for (index, source) in container.env_from.iter().flatten().enumerate() {
         if let Some(source) = &source.config_map_ref {
             uses.push(ConfigMapUse {
                 name: source.name.as_str().into(),
                 keys: [].into(),
-                path: format_compact!("envFrom[{at}]"),
+                path: format_compact!("envFrom[{index}]"),
             });
         }
     }
-    for (at, mount) in container.volume_mounts.iter().flatten().enumerate() {
+    for (index, mount) in container.volume_mounts.iter().flatten().enumerate() {
         let volumes = pod.volumes.iter().flatten().filter(|volume| volume.name == mount.name);
-        for (name, items) in volumes.flat_map(mounted) {
+        for (name, items) in volumes.flat_map(config_map_sources) {
             uses.push(ConfigMapUse {
                 name: name.into(),
                 keys: mounted_keys(mount, items),
-                path: format_compact!("volumeMounts[{at}]"),
+                path: format_compact!("volumeMounts[{index}]"),
             });
         }
     }
     uses
 }
 
-fn mounted(volume: &Volume) -> impl Iterator<Item = (&str, &[KeyToPath])> {
+/// The name and `items` of each ConfigMap in a volume, whether plain or projected.
+fn config_map_sources(volume: &Volume) -> impl Iterator<Item = (&str, &[KeyToPath])> {
     let plain = volume.config_map.iter().map(|map| (&map.name, &map.items));
     let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
     let projected = sources.filter_map(|source| source.config_map.as_ref()).map(|map| (&map.name, &map.items));
     plain.chain(projected).map(|(name, items)| (name.as_str(), items.as_deref().unwrap_or_default()))
 }
 
+/// The keys that a mount shows, given its `subPath`. An empty list means all of them.
 fn mounted_keys(mount: &VolumeMount, items: &[KeyToPath]) -> Box<[Str]> {
     match mount.sub_path.as_deref().filter(|path| !path.is_empty() && !path.contains('/') && *path != ".") {
         Some(key) if items.is_empty() => [key.into()].into(),
@@ -203,111 +211,156 @@ fn mounted_keys(mount: &VolumeMount, items: &[KeyToPath]) -> Box<[Str]> {
     }
 }
 
-/// Collects the mentions of one container.
-struct Reader<'a> {
-    /// Where in `env` each name is first sure to be set.
-    set_at: HashMap<&'a str, usize>,
-    found: Vec<Mention>,
+/// Which `env` entries the kubelet can use when it expands a field.
+#[derive(Clone, Copy)]
+enum Visibility {
+    /// The value of the entry at this index sees only the entries before it.
+    EnvBefore(usize),
+    /// Any other field sees all entries, if it is expanded at all.
+    Field(Expansion),
 }
 
-impl Reader<'_> {
-    /// `lead` is what comes just before the text, which tells whether a number is wanted.
-    /// `visible` is how many `env` entries an expansion in this field can see.
-    fn read(&mut self, lead: &str, text: &str, expansion: Expansion, visible: usize, path: impl Fn() -> Str) {
-        let is_alone = !lead.is_empty() && text.starts_with('$');
-        let words = if is_alone { words(&format!("{lead} {text}")) } else { words(text) };
+impl Visibility {
+    fn expansion(self) -> Expansion {
+        match self {
+            Self::EnvBefore(_) => Expansion::Earlier,
+            Self::Field(expansion) => expansion,
+        }
+    }
+
+    fn includes(self, env_index: usize) -> bool {
+        match self {
+            Self::EnvBefore(index) => env_index < index,
+            Self::Field(expansion) => expansion != Expansion::Never,
+        }
+    }
+}
+
+/// Collects the mentions of one container.
+struct MentionCollector<'a> {
+    /// The index of the first `env` entry that is sure to set each name.
+    env_indexes: HashMap<&'a str, usize>,
+    mentions: Vec<Mention>,
+}
+
+impl<'a> MentionCollector<'a> {
+    fn new(env: &'a [EnvVar]) -> Self {
+        let mut env_indexes = HashMap::new();
+        for (index, var) in env.iter().enumerate() {
+            if !is_optional(var) {
+                env_indexes.entry(var.name.as_str()).or_insert(index);
+            }
+        }
+        Self { env_indexes, mentions: Vec::new() }
+    }
+
+    /// `label` is what names the text, such as the flag before an argument. It tells whether a number is wanted.
+    fn read(&mut self, label: Option<&str>, text: &str, visibility: Visibility, path: impl Fn() -> Str) {
+        let words = match label {
+            Some(label) if text.starts_with('$') => words(&format!("{label} {text}")),
+            _ => words(text),
+        };
+        let expansion = visibility.expansion();
         let mut expanded: Vec<&str> = expand::references(text).filter(|name| looks_like_a_variable(name)).collect();
         expanded.sort_unstable();
         expanded.dedup();
         for name in &expanded {
-            let set_at = self.set_at.get(name);
-            if set_at.is_none_or(|at| *at >= visible) {
-                let reaches_link = set_at.is_none() || expansion == Expansion::Earlier;
-                let word = words
-                    .get(words.partition_point(|word| word.name.as_str() < *name))
-                    .filter(|word| word.name == name);
-                let usage = word.map(|word| word.usage).filter(|_| reaches_link);
-                self.found.push(Mention { name: (*name).into(), path: path(), usage, expansion: Some(expansion) });
+            let env_index = self.env_indexes.get(name);
+            if env_index.is_some_and(|index| visibility.includes(*index)) {
+                continue;
             }
+            // An `env` value is expanded before later entries exist, so those don't hide a link from it.
+            let reaches_link = env_index.is_none() || expansion == Expansion::Earlier;
+            let word =
+                words.get(words.partition_point(|word| word.name.as_str() < *name)).filter(|word| word.name == name);
+            let usage = if reaches_link { word.map(|word| word.usage) } else { None };
+            self.mentions.push(Mention { name: (*name).into(), path: path(), usage, expansion: Some(expansion) });
         }
         for word in words {
-            let is_covered = expanded.binary_search(&word.name.as_str()).is_ok();
-            if !is_covered && !self.set_at.contains_key(word.name.as_str()) {
-                self.found.push(Mention { name: word.name, path: path(), usage: Some(word.usage), expansion: None });
+            let is_expanded = expanded.binary_search(&word.name.as_str()).is_ok();
+            if !is_expanded && !self.env_indexes.contains_key(word.name.as_str()) {
+                self.mentions.push(Mention { name: word.name, path: path(), usage: Some(word.usage), expansion: None });
             }
         }
     }
 
-    fn read_list(&mut self, list: Option<&[String]>, expansion: Expansion, field: &str) {
-        let visible = if expansion == Expansion::Never { 0 } else { usize::MAX };
-        let mut flag = "";
-        for (at, text) in list.unwrap_or_default().iter().enumerate() {
-            self.read(flag, text, expansion, visible, || format_compact!("{field}[{at}]"));
-            flag = if text.starts_with('-') && !text.contains(['$', '_']) { text } else { "" };
+    fn read_env(&mut self, env: &[EnvVar]) {
+        for (index, var) in env.iter().enumerate() {
+            let value = var.value.as_deref().unwrap_or_default();
+            // `DB_PORT: $(DB_PORT)` only passes the link on, so it is no sign that a number is wanted.
+            let is_port = var.name == "PORT" || (var.name.ends_with("_PORT") && !value.contains(&var.name));
+            let label = is_port.then_some("port");
+            self.read(label, value, Visibility::EnvBefore(index), || format_compact!("env[{index}].value"));
         }
+    }
+
+    fn read_arguments(&mut self, arguments: Option<&[String]>, expansion: Expansion, field: &str) {
+        let mut previous_flag = None;
+        for (index, text) in arguments.unwrap_or_default().iter().enumerate() {
+            self.read(previous_flag, text, Visibility::Field(expansion), || format_compact!("{field}[{index}]"));
+            // A flag that may itself hold a variable's name is not passed on, or that name would be found twice.
+            let is_plain_flag = text.starts_with('-') && !text.contains(['$', '_']);
+            previous_flag = is_plain_flag.then_some(text.as_str());
+        }
+    }
+
+    fn read_sub_paths(&mut self, container: &core::Container) {
+        for (index, mount) in container.volume_mounts.iter().flatten().enumerate() {
+            let text = mount.sub_path_expr.as_deref().unwrap_or_default();
+            let path = || format_compact!("volumeMounts[{index}].subPathExpr");
+            self.read(None, text, Visibility::Field(Expansion::Final), path);
+        }
+    }
+
+    fn read_probe(&mut self, probe: Option<&core::Probe>, field: &str) {
+        let Some(probe) = probe else { return };
+        if let Some(exec) = &probe.exec {
+            self.read_arguments(exec.command.as_deref(), Expansion::Probe, &format!("{field}.exec.command"));
+        }
+        self.read_http(probe.http_get.as_ref(), field);
+    }
+
+    fn read_hook(&mut self, hook: Option<&core::LifecycleHandler>, field: &str) {
+        let Some(hook) = hook else { return };
+        if let Some(exec) = &hook.exec {
+            self.read_arguments(exec.command.as_deref(), Expansion::Never, &format!("{field}.exec.command"));
+        }
+        self.read_http(hook.http_get.as_ref(), field);
     }
 
     fn read_http(&mut self, http: Option<&core::HTTPGetAction>, field: &str) {
         let Some(http) = http else { return };
+        let visibility = Visibility::Field(Expansion::Never);
         for (name, text) in [("host", &http.host), ("path", &http.path)] {
-            self.read("", text.as_deref().unwrap_or_default(), Expansion::Never, 0, || {
-                format_compact!("{field}.httpGet.{name}")
-            });
+            let path = || format_compact!("{field}.httpGet.{name}");
+            self.read(None, text.as_deref().unwrap_or_default(), visibility, path);
         }
-        for (at, header) in http.http_headers.iter().flatten().enumerate() {
-            self.read("", &header.value, Expansion::Never, 0, || {
-                format_compact!("{field}.httpGet.httpHeaders[{at}].value")
-            });
+        for (index, header) in http.http_headers.iter().flatten().enumerate() {
+            let path = || format_compact!("{field}.httpGet.httpHeaders[{index}].value");
+            self.read(None, &header.value, visibility, path);
         }
     }
 }
 
 /// `$(date)` is meant for a shell; `$(DATE)` is meant for the kubelet.
 fn looks_like_a_variable(name: &str) -> bool {
-    name.bytes().any(|b| b.is_ascii_uppercase())
-        && name.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_')
+    name.bytes().any(|byte| byte.is_ascii_uppercase())
+        && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
 }
 
 fn mentions(container: &core::Container) -> Vec<Mention> {
     let env = container.env.as_deref().unwrap_or_default();
-    let set_at =
-        env.iter().enumerate().rev().filter(|(_, var)| !is_optional(var)).map(|(at, var)| (var.name.as_str(), at));
-    let mut reader = Reader { set_at: set_at.collect(), found: Vec::new() };
-    for (at, var) in env.iter().enumerate() {
-        let value = var.value.as_deref().unwrap_or_default();
-        let is_port = var.name == "PORT" || (var.name.ends_with("_PORT") && !value.contains(&var.name));
-        reader.read(if is_port { "port" } else { "" }, value, Expansion::Earlier, at, || {
-            format_compact!("env[{at}].value")
-        });
+    let mut collector = MentionCollector::new(env);
+    collector.read_env(env);
+    collector.read_arguments(container.command.as_deref(), Expansion::Final, "command");
+    collector.read_arguments(container.args.as_deref(), Expansion::Final, "args");
+    collector.read_sub_paths(container);
+    collector.read_probe(container.startup_probe.as_ref(), "startupProbe");
+    collector.read_probe(container.liveness_probe.as_ref(), "livenessProbe");
+    collector.read_probe(container.readiness_probe.as_ref(), "readinessProbe");
+    if let Some(lifecycle) = &container.lifecycle {
+        collector.read_hook(lifecycle.post_start.as_ref(), "lifecycle.postStart");
+        collector.read_hook(lifecycle.pre_stop.as_ref(), "lifecycle.preStop");
     }
-    reader.read_list(container.command.as_deref(), Expansion::Final, "command");
-    reader.read_list(container.args.as_deref(), Expansion::Final, "args");
-    for (at, mount) in container.volume_mounts.iter().flatten().enumerate() {
-        let text = mount.sub_path_expr.as_deref().unwrap_or_default();
-        reader.read("", text, Expansion::Final, usize::MAX, || format_compact!("volumeMounts[{at}].subPathExpr"));
-    }
-    let probes = [
-        ("startupProbe", &container.startup_probe),
-        ("livenessProbe", &container.liveness_probe),
-        ("readinessProbe", &container.readiness_probe),
-    ];
-    for (field, probe) in probes {
-        let Some(probe) = probe else { continue };
-        if let Some(exec) = &probe.exec {
-            reader.read_list(exec.command.as_deref(), Expansion::Probe, &format!("{field}.exec.command"));
-        }
-        reader.read_http(probe.http_get.as_ref(), field);
-    }
-    let hooks = container
-        .lifecycle
-        .iter()
-        .flat_map(|hooks| [("lifecycle.postStart", &hooks.post_start), ("lifecycle.preStop", &hooks.pre_stop)]);
-    for (field, hook) in hooks {
-        let Some(hook) = hook else { continue };
-        if let Some(exec) = &hook.exec {
-            reader.read_list(exec.command.as_deref(), Expansion::Never, &format!("{field}.exec.command"));
-        }
-        reader.read_http(hook.http_get.as_ref(), field);
-    }
-    reader.found
+    collector.mentions
 }

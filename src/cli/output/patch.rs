@@ -122,7 +122,7 @@ impl PatchBuilder<'_> {
         let spec = workload.kind.pointer("spec");
         let mut operations = Vec::new();
         for container in &workload.pod.containers {
-            let path = format!("{spec}/{}/{}", container.list(), container.index);
+            let path = format!("{spec}/{}/{}", container.list_field(), container.index);
             operations.extend(self.env_operations(container, &path)?);
         }
         operations.push(add_operation(format!("{spec}/enableServiceLinks"), false.into()));
@@ -159,10 +159,10 @@ impl PatchBuilder<'_> {
                 "{path} builds names around {variable} at run time, so the links that it needs can't be listed."
             ));
         };
-        if dependency.is_number {
+        if dependency.wants_number {
             return Err(format!("{path} wants a number from {variable}, and the link is a URL. Set it by hand."));
         }
-        if dependency.is_doubtful && *variable == format!("{}_PORT", to_env_name(service)) {
+        if dependency.may_be_overridden && *variable == format!("{}_PORT", to_env_name(service)) {
             return Err(format!(
                 "an envFrom source that was not read may set {variable}, and a patch would override it."
             ));
@@ -187,7 +187,7 @@ impl PatchBuilder<'_> {
             notes
                 .push("its links now hold DNS names. Check that it doesn't need an IP, or run before DNS does.".into());
         }
-        if self.dependencies.iter().any(|dependency| dependency.is_doubtful) {
+        if self.dependencies.iter().any(|dependency| dependency.may_be_overridden) {
             notes.push("the new entries override any of the same name in envFrom sources that were not read.".into());
         }
         notes
