@@ -5,88 +5,114 @@ use std::fmt::{self, Display};
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec, ResourceRequirements};
 
-use super::{Notes, each, repeats, values};
+use super::{Notes, duplicates, indexed, values};
 use crate::api::finding::Rule;
 
 #[derive(Clone, Copy)]
-pub struct ContainerPath(&'static str, usize);
+pub struct ContainerPath {
+    list: &'static str,
+    index: usize,
+}
 
 impl Display for ContainerPath {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "spec.{}[{}]", self.0, self.1)
+        write!(f, "spec.{}[{}]", self.list, self.index)
     }
 }
 
 pub fn all(pod: &PodSpec) -> impl Iterator<Item = (ContainerPath, &Container)> {
-    let init = each(&pod.init_containers).map(|(at, container)| (ContainerPath("initContainers", at), container));
-    init.chain(pod.containers.iter().enumerate().map(|(at, container)| (ContainerPath("containers", at), container)))
+    let init = indexed(&pod.init_containers)
+        .map(|(index, container)| (ContainerPath { list: "initContainers", index }, container));
+    init.chain(
+        pod.containers
+            .iter()
+            .enumerate()
+            .map(|(index, container)| (ContainerPath { list: "containers", index }, container)),
+    )
 }
 
 pub fn resources(notes: &mut Notes, owner: impl Display, resources: Option<&ResourceRequirements>) {
-    for (field, list) in
-        resources.iter().flat_map(|resources| [("limits", &resources.limits), ("requests", &resources.requests)])
-    {
+    let Some(resources) = resources else { return };
+    for (field, list) in [("limits", &resources.limits), ("requests", &resources.requests)] {
         values::sizes(notes, format_args!("{owner}.resources.{field}"), list, &["memory", "ephemeral-storage"]);
     }
 }
 
 pub fn check(notes: &mut Notes, pod: &PodSpec) {
-    let mut by_number = BTreeMap::<_, Vec<(ContainerPath, usize, &ContainerPort)>>::new();
-    let mut by_name = BTreeMap::new();
+    // The containers of a pod share one network, so ports are compared across all of them.
+    let mut seen_ports = SeenPorts::default();
     for (path, container) in all(pod) {
         resources(notes, path, container.resources.as_ref());
-        let env = container.env.as_deref().unwrap_or_default();
-        for (at, first) in repeats(env.iter().map(|var| &var.name)) {
-            let (var, own) = (&env[at], format!("$({})", env[at].name));
-            let extends_itself = var.value_from.is_none()
-                && var.value.as_ref().is_some_and(|value| value.contains(&own) && *value != own);
-            if !extends_itself {
-                let message = format_args!("{} hides entry {first}, and an apply may drop either. Keep one.", var.name);
-                notes.warn(Rule::DuplicateEntry, format_args!("{path}.env[{at}]"), message);
+        duplicate_env(notes, path, container);
+        for (index, port) in indexed(&container.ports) {
+            let port_path = format!("{path}.ports[{index}]");
+            if !host_ip(port).is_empty() && host_port(port).is_none() {
+                let message = "hostIP does nothing without hostPort. Set both, or neither.";
+                notes.warn(Rule::IneffectiveField, &port_path, message);
             }
-        }
-        for (at, port) in each(&container.ports) {
-            let here = format!("{path}.ports[{at}]");
-            let (ip, number) = host(port);
-            if !ip.is_empty() && number == 0 {
-                notes.warn(
-                    Rule::IneffectiveField,
-                    &here,
-                    "hostIP does nothing without hostPort. Set both, or neither.",
-                );
-            }
-            let earlier =
-                by_number.entry((port.container_port, port.protocol.as_deref().unwrap_or("TCP"))).or_default();
-            let clash = earlier.iter().find(|(.., other)| {
-                let (other_ip, other_number) = host(other);
-                number == 0
-                    || other_number == 0
-                    || (number == other_number && (ip == other_ip || ip.is_empty() || other_ip.is_empty()))
-            });
-            if let Some((other, index, _)) = clash {
-                notes.warn(
-                    Rule::DuplicateEntry,
-                    &here,
-                    format_args!("{other}.ports[{index}] declares the same port. Keep one."),
-                );
-            }
-            earlier.push((path, at, port));
-            if let Some(name) = port.name.as_ref().filter(|name| !name.is_empty()) {
-                let first = by_name.entry(name).or_insert_with(|| here.clone());
-                if *first != here {
-                    notes.warn(
-                        Rule::DuplicateEntry,
-                        &here,
-                        format_args!(
-                            "{first} is also called {name}, and Services and probes find that one. Rename one."
-                        ),
-                    );
-                }
-            }
+            seen_ports.add_number(notes, &port_path, port);
+            seen_ports.add_name(notes, &port_path, port);
         }
     }
 }
 
-fn host(port: &ContainerPort) -> (&str, i32) {
-    (port.host_ip.as_deref().unwrap_or_default(), port.host_port.unwrap_or(0))
+fn duplicate_env(notes: &mut Notes, path: ContainerPath, container: &Container) {
+    let env = container.env.as_deref().unwrap_or_default();
+    for (index, first) in duplicates(env.iter().map(|var| &var.name)) {
+        let var = &env[index];
+        // An entry such as `PATH: $(PATH):/opt/bin` repeats the name on purpose.
+        let own_reference = format!("$({})", var.name);
+        let extends_itself = var.value_from.is_none()
+            && var.value.as_ref().is_some_and(|value| value.contains(&own_reference) && *value != own_reference);
+        if !extends_itself {
+            let message = format_args!("{} hides entry {first}, and an apply may drop either. Keep one.", var.name);
+            notes.warn(Rule::DuplicateEntry, format_args!("{path}.env[{index}]"), message);
+        }
+    }
+}
+
+/// The ports that a pod has declared so far, with their paths. Adding one warns if it repeats an earlier one.
+#[derive(Default)]
+struct SeenPorts<'a> {
+    by_number_and_protocol: BTreeMap<(i32, &'a str), Vec<(String, &'a ContainerPort)>>,
+    first_path_by_name: BTreeMap<&'a str, String>,
+}
+
+impl<'a> SeenPorts<'a> {
+    fn add_number(&mut self, notes: &mut Notes, path: &str, port: &'a ContainerPort) {
+        let key = (port.container_port, port.protocol.as_deref().unwrap_or("TCP"));
+        let earlier = self.by_number_and_protocol.entry(key).or_default();
+        if let Some((other_path, _)) = earlier.iter().find(|(_, other)| !differ_on_host(port, other)) {
+            notes.warn(Rule::DuplicateEntry, path, format_args!("{other_path} declares the same port. Keep one."));
+        }
+        earlier.push((path.into(), port));
+    }
+
+    fn add_name(&mut self, notes: &mut Notes, path: &str, port: &'a ContainerPort) {
+        let Some(name) = port.name.as_deref().filter(|name| !name.is_empty()) else { return };
+        if let Some(first) = self.first_path_by_name.get(name) {
+            let message =
+                format_args!("{first} is also called {name}, and Services and probes find that one. Rename one.");
+            notes.warn(Rule::DuplicateEntry, path, message);
+        } else {
+            self.first_path_by_name.insert(name, path.into());
+        }
+    }
+}
+
+/// One container port may be declared twice in order to publish it on two host ports, or on two host IPs.
+fn differ_on_host(port: &ContainerPort, other: &ContainerPort) -> bool {
+    let (Some(number), Some(other_number)) = (host_port(port), host_port(other)) else { return false };
+    let ip = host_ip(port);
+    let other_ip = host_ip(other);
+    number != other_number || (ip != other_ip && !ip.is_empty() && !other_ip.is_empty())
+}
+
+fn host_ip(port: &ContainerPort) -> &str {
+    port.host_ip.as_deref().unwrap_or_default()
+}
+
+/// To Kubernetes, a host port of 0 is the same as none.
+fn host_port(port: &ContainerPort) -> Option<i32> {
+    port.host_port.filter(|number| *number != 0)
 }

@@ -2,12 +2,14 @@
 //! doesn't give. Paths are the API server's own wherever it has one.
 
 mod containers;
+mod operating_system;
 mod pod;
 pub mod service;
 pub mod storage;
 mod values;
 mod volumes;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use crate::api::finding::{Finding, Rule, Severity};
@@ -19,23 +21,23 @@ use crate::inventory::resource::Resource;
 pub struct Notes {
     kind: &'static str,
     name: String,
-    /// Put before every path.
-    prefix: String,
-    found: Vec<Finding>,
+    /// This is put before every path, so that the pod checks need not know where the pod template is.
+    path_prefix: String,
+    findings: Vec<Finding>,
 }
 
 impl Notes {
     pub fn new(kind: &'static str, name: &str) -> Self {
-        Self { kind, name: name.into(), prefix: String::new(), found: Vec::new() }
+        Self { kind, name: name.into(), path_prefix: String::new(), findings: Vec::new() }
     }
 
     fn add(&mut self, rule: Rule, severity: Severity, path: impl Display, message: impl Display) {
-        self.found.push(Finding::new(
+        self.findings.push(Finding::new(
             rule,
             severity,
             self.kind,
             &self.name,
-            format!("{}{path}", self.prefix),
+            format!("{}{path}", self.path_prefix),
             message.to_string(),
         ));
     }
@@ -46,7 +48,13 @@ impl Notes {
 }
 
 pub fn workload(mut notes: Notes, resource: Resource, object: &WorkloadObject) -> Vec<Finding> {
-    let (meta, spec) = (&object.metadata, &object.spec);
+    check_outside_template(&mut notes, resource, object);
+    check_template(&mut notes, resource, object);
+    notes.findings
+}
+
+fn check_outside_template(notes: &mut Notes, resource: Resource, object: &WorkloadObject) {
+    let WorkloadObject { metadata: meta, spec, .. } = object;
     let names_pods = !matches!(resource, Resource::PodTemplate | Resource::Workload(Kind::DaemonSet));
     if names_pods && (meta.name.contains('.') || meta.name.len() > 63) {
         let message =
@@ -73,43 +81,53 @@ pub fn workload(mut notes: Notes, resource: Resource, object: &WorkloadObject) -
         let message = "With over 100,000 completions and a parallelism over 10,000, the Job's status may not fit in etcd. Lower one of them.";
         notes.warn(Rule::InvalidValue, path, message);
     }
-    for (at, claim) in spec.volume_claim_templates.iter().enumerate() {
+    for (index, claim) in spec.volume_claim_templates.iter().enumerate() {
         // The API server leaves `.spec` out of this path, and we match it.
         storage::claim_sizes(
-            &mut notes,
-            &format!("spec.volumeClaimTemplates[{at}]"),
+            notes,
+            &format!("spec.volumeClaimTemplates[{index}]"),
             claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()),
         );
     }
-    let to_pod = match resource {
+}
+
+fn check_template(notes: &mut Notes, resource: Resource, object: &WorkloadObject) {
+    let template = &object.spec.innermost().template;
+    let Some(pod) = &template.spec else { return };
+    let template_path = match resource {
         Resource::Workload(kind) => kind.template_path(),
         Resource::PodTemplate => &["template"],
         _ => Kind::Deployment.template_path(),
     };
-    notes.prefix = to_pod.iter().flat_map(|field| [*field, "."]).collect();
-    if let Some(pod) = &job.template.spec {
-        // The API server makes the two names agree, so in a cluster only kubectl's copy still shows a clash.
-        let applied = meta.applied_pod(to_pod, "serviceAccount");
-        let accounts = applied["serviceAccount"].as_str().zip(applied["serviceAccountName"].as_str());
-        pod::service_account(
-            &mut notes,
-            accounts.or(pod.service_account.as_deref().zip(pod.service_account_name.as_deref())),
-        );
-        let annotations = job.template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref());
-        pod::check(
-            &mut notes,
-            pod,
-            annotations.unwrap_or(&Default::default()),
-            resource == Resource::Workload(Kind::Pod),
-        );
-        volumes::check(&mut notes, pod);
-        containers::check(&mut notes, pod);
+    notes.path_prefix = template_path.iter().flat_map(|field| [*field, "."]).collect();
+
+    // The API server makes the two names agree, so in a cluster only kubectl's last-applied copy still shows a clash.
+    let applied = object.metadata.applied_pod(template_path, "serviceAccount");
+    let applied_names = applied["serviceAccount"].as_str().zip(applied["serviceAccountName"].as_str());
+    let own_names = pod.service_account.as_deref().zip(pod.service_account_name.as_deref());
+    if let Some((alias, name)) = applied_names.or(own_names) {
+        pod::service_account(notes, alias, name);
     }
-    notes.found
+    pod::scheduling(notes, pod);
+    if let Some(annotations) = template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref()) {
+        pod::annotations(notes, pod, annotations);
+    }
+    pod::name_resolution(notes, pod);
+    pod::image_pull_secrets(notes, pod);
+    pod::resources(notes, pod);
+    pod::grace_period(notes, pod);
+    // Every scheduled Pod has a nodeName, so it is a mistake only in a template.
+    if resource != Resource::Workload(Kind::Pod) {
+        pod::node_name(notes, pod);
+    }
+    operating_system::check(notes, pod);
+    volumes::check(notes, pod);
+    containers::check(notes, pod);
 }
 
 /// Whether the API server warns of this itself, or refuses it, so that admission need not.
 pub fn api_server_warns_of(finding: &Finding) -> bool {
+    // These parts of a path mark the checks that the API server lacks, though it has others of the same rule.
     const ONLY_OURS: [&str; 6] =
         [".emptyDir.", ".claimName", ".flexVolume", ".tolerations[", "spec.serviceAccount", "template.spec.resources."];
     let path = &finding.path;
@@ -131,17 +149,20 @@ pub fn api_server_warns_of(finding: &Finding) -> bool {
     is_shared_rule && !is_only_ours
 }
 
-/// The positions of the items whose key an earlier one has, each with the position of that one.
-fn repeats<K: Ord>(keys: impl IntoIterator<Item = K>) -> Vec<(usize, usize)> {
-    let mut first = std::collections::BTreeMap::new();
-    keys.into_iter()
-        .enumerate()
-        .map(|(at, key)| (at, *first.entry(key).or_insert(at)))
-        .filter(|(at, first)| at != first)
-        .collect()
+/// The index of each key that repeats an earlier one, with the index of its first occurrence.
+fn duplicates<K: Ord>(keys: impl IntoIterator<Item = K>) -> Vec<(usize, usize)> {
+    let mut first_indexes = BTreeMap::new();
+    let mut duplicates = Vec::new();
+    for (index, key) in keys.into_iter().enumerate() {
+        let first = *first_indexes.entry(key).or_insert(index);
+        if first != index {
+            duplicates.push((index, first));
+        }
+    }
+    duplicates
 }
 
-/// The items of an optional list, with their positions.
-fn each<T>(list: &Option<Vec<T>>) -> impl Iterator<Item = (usize, &T)> {
+/// The items of an optional list, with their indexes.
+fn indexed<T>(list: &Option<Vec<T>>) -> impl Iterator<Item = (usize, &T)> {
     list.iter().flatten().enumerate()
 }

@@ -8,14 +8,15 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
-use super::{Notes, each, values};
+use super::{Notes, indexed, values};
 use crate::api::finding::{Finding, Rule};
 use crate::inventory::object::Meta;
 use crate::inventory::resource::Resource;
 
-const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+const STORAGE_CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
-/// The fields that we check, of all five kinds: no two kinds share one.
+/// The checked fields of PersistentVolumeClaim, PersistentVolume, StorageClass, RuntimeClass and
+/// CSIStorageCapacity. One type serves for all five, since no two of them share a field.
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase", default)]
 pub struct StorageObject {
@@ -38,40 +39,39 @@ struct StorageSpec {
 }
 
 pub fn claim_sizes(notes: &mut Notes, spec: &str, resources: Option<&VolumeResourceRequirements>) {
-    for (field, list) in
-        resources.iter().flat_map(|resources| [("requests", &resources.requests), ("limits", &resources.limits)])
-    {
+    let Some(resources) = resources else { return };
+    for (field, list) in [("requests", &resources.requests), ("limits", &resources.limits)] {
         values::sizes(notes, format_args!("{spec}.resources.{field}"), list, &["storage"]);
     }
 }
 
 pub fn check(mut notes: Notes, resource: Resource, object: &StorageObject) -> Vec<Finding> {
     if matches!(resource, Resource::PersistentVolumeClaim | Resource::PersistentVolume)
-        && object.metadata.annotation(CLASS).is_some()
+        && object.metadata.annotation(STORAGE_CLASS_ANNOTATION).is_some()
     {
         notes.warn(
             Rule::DeprecatedAnnotation,
-            format_args!("metadata.annotations[{CLASS}]"),
+            format_args!("metadata.annotations[{STORAGE_CLASS_ANNOTATION}]"),
             "This is deprecated since 1.8. Use spec.storageClassName.",
         );
     }
     claim_sizes(&mut notes, "spec", object.spec.resources.as_ref());
     values::sizes(&mut notes, "spec.capacity", &object.spec.capacity, &["storage"]);
-    for (at, term) in
+    for (index, term) in
         object.spec.node_affinity.required.iter().flat_map(|required| required.node_selector_terms.iter().enumerate())
     {
-        values::node_term(&mut notes, format_args!("spec.nodeAffinity.required.nodeSelectorTerms[{at}]"), term);
+        values::node_term(&mut notes, format_args!("spec.nodeAffinity.required.nodeSelectorTerms[{index}]"), term);
     }
-    for (term, topology) in each(&object.allowed_topologies) {
-        for (at, expression) in each(&topology.match_label_expressions) {
+    for (term, topology) in indexed(&object.allowed_topologies) {
+        for (index, expression) in indexed(&topology.match_label_expressions) {
             values::node_label(
                 &mut notes,
-                format_args!("allowedTopologies[{term}].matchLabelExpressions[{at}].key"),
+                format_args!("allowedTopologies[{term}].matchLabelExpressions[{index}].key"),
                 &expression.key,
             );
         }
     }
-    // Each of these two paths has a form of its own in the API server.
+    // These two paths are not in the usual `field[key]` form, because the API server's own aren't.
     for key in object.scheduling.node_selector.iter().flat_map(BTreeMap::keys) {
         values::node_label(&mut notes, "scheduling.nodeSelector", key);
     }
@@ -80,10 +80,10 @@ pub fn check(mut notes: Notes, resource: Resource, object: &StorageObject) -> Ve
     }
     values::sizes(&mut notes, "overhead.podFixed", &object.overhead.pod_fixed, &["memory", "ephemeral-storage"]);
 
-    for (at, expression) in each(&object.node_topology.match_expressions) {
-        values::node_label(&mut notes, format_args!("nodeTopology.matchExpressions[{at}].key"), &expression.key);
+    for (index, expression) in indexed(&object.node_topology.match_expressions) {
+        values::node_label(&mut notes, format_args!("nodeTopology.matchExpressions[{index}].key"), &expression.key);
     }
     values::size(&mut notes, "capacity", object.capacity.as_ref());
     values::size(&mut notes, "maximumVolumeSize", object.maximum_volume_size.as_ref());
-    notes.found
+    notes.findings
 }

@@ -7,10 +7,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use super::{Notes, each};
+use super::{Notes, indexed};
 use crate::api::finding::Rule;
 
-pub const MASTER: &str = "node-role.kubernetes.io/master";
+pub const MASTER_ROLE_LABEL: &str = "node-role.kubernetes.io/master";
 
 pub fn node_label(notes: &mut Notes, path: impl Display, key: &str) {
     let (when, instead) = match key {
@@ -19,7 +19,7 @@ pub fn node_label(notes: &mut Notes, path: impl Display, key: &str) {
         "failure-domain.beta.kubernetes.io/region" => ("deprecated since 1.17", "Use topology.kubernetes.io/region"),
         "failure-domain.beta.kubernetes.io/zone" => ("deprecated since 1.17", "Use topology.kubernetes.io/zone"),
         "beta.kubernetes.io/instance-type" => ("deprecated since 1.17", "Use node.kubernetes.io/instance-type"),
-        MASTER => ("deprecated, with a warning since 1.31", "Use node-role.kubernetes.io/control-plane"),
+        MASTER_ROLE_LABEL => ("deprecated, with a warning since 1.31", "Use node-role.kubernetes.io/control-plane"),
         "scheduler.alpha.kubernetes.io/preferAvoidPods" => {
             ("deprecated, with a warning since 1.31", "Use taints and tolerations")
         }
@@ -30,8 +30,8 @@ pub fn node_label(notes: &mut Notes, path: impl Display, key: &str) {
 }
 
 pub fn node_term(notes: &mut Notes, path: impl Display, term: &NodeSelectorTerm) {
-    for (at, expression) in each(&term.match_expressions) {
-        node_label(notes, format_args!("{path}.matchExpressions[{at}].key"), &expression.key);
+    for (index, expression) in indexed(&term.match_expressions) {
+        node_label(notes, format_args!("{path}.matchExpressions[{index}].key"), &expression.key);
     }
 }
 
@@ -49,20 +49,21 @@ pub fn sizes(notes: &mut Notes, path: impl Display, list: &Option<BTreeMap<Strin
     }
 }
 
-/// Whether the value in thousandths, rounded up, is no multiple of 1000. Exact, since 1.1 is not a float.
+/// Whether a quantity, rounded up to thousandths as Kubernetes does, has a fraction of a byte.
+/// This uses integers, since a float can't hold 1.1 exactly. `None` if it can't be read or is too large.
 fn is_fractional(text: &str) -> Option<bool> {
     let text = text.trim().trim_start_matches(['+', '-']);
     let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|unit| *unit == suffix);
     let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|unit| *unit == suffix);
-    let (twos, tens) = match (binary, decimal) {
-        (Some(at), _) => (10 * (at as u32 + 1), 0),
-        (_, Some(at)) => (0, 3 * at as i64 - 9),
+    let (binary_exponent, decimal_exponent) = match (binary, decimal) {
+        (Some(index), _) => (10 * (index as u32 + 1), 0),
+        (_, Some(index)) => (0, 3 * index as i64 - 9),
         _ => (0, i64::from(suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?)),
     };
-    let digits = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(1 << twos)?;
-    let scale = tens + 3 - fraction.len() as i64;
+    let digits = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(1 << binary_exponent)?;
+    let scale = decimal_exponent + 3 - fraction.len() as i64;
     let power = 10u128.checked_pow(u32::try_from(scale.unsigned_abs()).ok()?)?;
     let thousandths = if scale >= 0 { digits.checked_mul(power)? } else { digits.div_ceil(power) };
     Some(thousandths % 1000 != 0)
@@ -70,13 +71,14 @@ fn is_fractional(text: &str) -> Option<bool> {
 
 /// Reads an address as Kubernetes always has, leading zeros included.
 fn parse_ip(text: &str) -> Option<IpAddr> {
-    let sloppy = || {
+    let with_leading_zeros = || {
         let octets: Vec<u8> = text.split('.').map(|octet| octet.parse().ok()).collect::<Option<_>>()?;
         <[u8; 4]>::try_from(octets).ok().map(|octets| IpAddr::V4(Ipv4Addr::from(octets)))
     };
-    text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical()).or_else(sloppy)
+    text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical()).or_else(with_leading_zeros)
 }
 
+/// Warns if an address is not written in its standard form. `standard` is `None` if it is no address at all.
 fn address(notes: &mut Notes, path: impl Display, text: &str, standard: Option<String>) {
     if let Some(standard) = standard.filter(|standard| standard != text) {
         let message = format_args!(
@@ -93,7 +95,9 @@ pub fn ip(notes: &mut Notes, path: impl Display, text: &str) {
 pub fn cidr(notes: &mut Notes, path: impl Display, text: &str) {
     let text = text.trim();
     let standard = text.split_once('/').and_then(|(host, bits)| {
-        let (ip, bits) = (parse_ip(host)?, bits.parse::<u32>().ok()?);
+        let ip = parse_ip(host)?;
+        let bits = bits.parse::<u32>().ok()?;
+        // The prefix length of an IPv4-mapped IPv6 address also counts the 96 bits before the IPv4 part.
         let bits = if ip.is_ipv4() && host.contains(':') { bits.checked_sub(96)? } else { bits };
         let network = match ip {
             IpAddr::V4(ip) => IpAddr::V4((ip.to_bits() & !u32::MAX.checked_shr(bits).unwrap_or(0)).into()),
@@ -133,7 +137,7 @@ mod tests {
         ] {
             let mut notes = Notes::new("Service", "s");
             cidr(&mut notes, "x", text);
-            let advice = notes.found.first().and_then(|found| found.message.rsplit(' ').next()?.strip_suffix('.'));
+            let advice = notes.findings.first().and_then(|found| found.message.rsplit(' ').next()?.strip_suffix('.'));
             assert_eq!(advice, standard, "{text}");
         }
     }

@@ -2,68 +2,81 @@
 
 use k8s_openapi::api::core::v1::{DownwardAPIVolumeFile, KeyToPath, PodSpec, Volume};
 
-use super::{Notes, each, repeats, storage, values};
+use super::{Notes, duplicates, indexed, storage, values};
 use crate::api::finding::{Rule, Severity};
 
 pub fn check(notes: &mut Notes, pod: &PodSpec) {
     let volumes = pod.volumes.as_deref().unwrap_or_default();
-    for (at, first) in repeats(volumes.iter().map(|volume| &volume.name)) {
-        notes.add(
-            Rule::DuplicateEntry,
-            Severity::Error,
-            format_args!("spec.volumes[{at}].name"),
-            format_args!("Volume {first} has the same name. Rename one."),
-        );
-    }
-    // A volume with no claim gets its position as a key, which repeats nothing.
-    let claims = volumes
-        .iter()
-        .enumerate()
-        .map(|(at, volume)| volume.persistent_volume_claim.as_ref().map(|claim| &claim.claim_name).ok_or(at));
-    for (at, first) in repeats(claims) {
-        let message = format_args!(
-            "Volume {first} has the same claim, which can keep the pod from starting. Mount one volume twice instead."
-        );
-        notes.warn(Rule::DuplicateEntry, format_args!("spec.volumes[{at}].persistentVolumeClaim.claimName"), message);
-    }
-    for (at, volume) in volumes.iter().enumerate() {
-        let path = format!("spec.volumes[{at}]");
-        plugins(notes, &path, volume);
-        files(notes, &path, volume);
-        if let Some(template) = volume.ephemeral.as_ref().and_then(|ephemeral| ephemeral.volume_claim_template.as_ref())
-        {
-            storage::claim_sizes(
-                notes,
-                &format!("{path}.ephemeral.volumeClaimTemplate.spec"),
-                template.spec.resources.as_ref(),
-            );
-        }
-        if let Some(dir) = &volume.empty_dir {
-            values::size(notes, format_args!("{path}.emptyDir.sizeLimit"), dir.size_limit.as_ref());
-            let is_known =
-                |medium: &str| matches!(medium, "" | "Memory" | "HugePages") || medium.starts_with("HugePages-");
-            if let Some(medium) = dir.medium.as_ref().filter(|medium| !is_known(medium)) {
-                let message = format_args!(
-                    "The kubelet knows no medium {medium:?}, so the pod will not start. Use Memory or HugePages, or none."
-                );
-                notes.add(Rule::InvalidValue, Severity::Error, format_args!("{path}.emptyDir.medium"), message);
-            }
-        }
-        let is_driver = |name: &str| {
-            name.split('/').count() <= 2
-                && name.split('/').all(|part| !part.is_empty() && part != ".." && !part.contains([' ', '~']))
-        };
-        if volume.flex_volume.as_ref().is_some_and(|flex| !is_driver(&flex.driver)) {
-            notes.warn(
-                Rule::InvalidValue,
-                format_args!("{path}.flexVolume.driver"),
-                "No kubelet can find a driver by this name. Write vendor/driver.",
-            );
-        }
+    duplicate_volumes(notes, volumes);
+    for (index, volume) in volumes.iter().enumerate() {
+        let path = format!("spec.volumes[{index}]");
+        deprecated_plugins(notes, &path, volume);
+        superseded_plugins(notes, &path, volume);
+        empty_projections(notes, &path, volume);
+        overlapping_files(notes, &path, volume);
+        ephemeral_claim(notes, &path, volume);
+        empty_dir(notes, &path, volume);
+        flex_driver(notes, &path, volume);
     }
 }
 
-fn plugins(notes: &mut Notes, path: &str, volume: &Volume) {
+fn duplicate_volumes(notes: &mut Notes, volumes: &[Volume]) {
+    for (index, first) in duplicates(volumes.iter().map(|volume| &volume.name)) {
+        notes.add(
+            Rule::DuplicateEntry,
+            Severity::Error,
+            format_args!("spec.volumes[{index}].name"),
+            format_args!("Volume {first} has the same name. Rename one."),
+        );
+    }
+    let claim_names: Vec<_> =
+        volumes.iter().map(|volume| volume.persistent_volume_claim.as_ref().map(|claim| &claim.claim_name)).collect();
+    for (index, first) in duplicates(&claim_names) {
+        // Two volumes that have no claim don't share one.
+        if claim_names[index].is_none() {
+            continue;
+        }
+        let message = format_args!(
+            "Volume {first} has the same claim, which can keep the pod from starting. Mount one volume twice instead."
+        );
+        notes.warn(
+            Rule::DuplicateEntry,
+            format_args!("spec.volumes[{index}].persistentVolumeClaim.claimName"),
+            message,
+        );
+    }
+}
+
+fn ephemeral_claim(notes: &mut Notes, path: &str, volume: &Volume) {
+    if let Some(template) = volume.ephemeral.as_ref().and_then(|ephemeral| ephemeral.volume_claim_template.as_ref()) {
+        let spec_path = format!("{path}.ephemeral.volumeClaimTemplate.spec");
+        storage::claim_sizes(notes, &spec_path, template.spec.resources.as_ref());
+    }
+}
+
+fn empty_dir(notes: &mut Notes, path: &str, volume: &Volume) {
+    let Some(dir) = &volume.empty_dir else { return };
+    values::size(notes, format_args!("{path}.emptyDir.sizeLimit"), dir.size_limit.as_ref());
+    let medium = dir.medium.as_deref().unwrap_or_default();
+    let is_known = matches!(medium, "" | "Memory" | "HugePages") || medium.starts_with("HugePages-");
+    if !is_known {
+        let message = format_args!(
+            "The kubelet knows no medium {medium:?}, so the pod will not start. Use Memory or HugePages, or none."
+        );
+        notes.add(Rule::InvalidValue, Severity::Error, format_args!("{path}.emptyDir.medium"), message);
+    }
+}
+
+fn flex_driver(notes: &mut Notes, path: &str, volume: &Volume) {
+    let Some(flex) = &volume.flex_volume else { return };
+    let is_valid_part = |part: &str| !part.is_empty() && part != ".." && !part.contains([' ', '~']);
+    if flex.driver.split('/').count() > 2 || !flex.driver.split('/').all(is_valid_part) {
+        let message = "No kubelet can find a driver by this name. Write vendor/driver.";
+        notes.warn(Rule::InvalidValue, format_args!("{path}.flexVolume.driver"), message);
+    }
+}
+
+fn deprecated_plugins(notes: &mut Notes, path: &str, volume: &Volume) {
     const CSI: &str = "Use a CSI driver";
     let plugins = [
         ("photonPersistentDisk", volume.photon_persistent_disk.is_some(), "1.11, and removed in 1.16", CSI),
@@ -75,7 +88,7 @@ fn plugins(notes: &mut Notes, path: &str, volume: &Volume) {
         ),
         ("scaleIO", volume.scale_io.is_some(), "1.16, and removed in 1.22", CSI),
         ("flocker", volume.flocker.is_some(), "1.22, and removed in 1.25", CSI),
-        // The API server's spelling; the field itself is `storageos`.
+        // This is how the API server's warning spells it. The field itself is `storageos`.
         ("storageOS", volume.storageos.is_some(), "1.22, and removed in 1.25", CSI),
         ("quobyte", volume.quobyte.is_some(), "1.22, and removed in 1.25", CSI),
         ("glusterfs", volume.glusterfs.is_some(), "1.25, and removed in 1.26", CSI),
@@ -89,7 +102,10 @@ fn plugins(notes: &mut Notes, path: &str, volume: &Volume) {
             format_args!("{field} was deprecated in {when}. {instead}."),
         );
     }
-    // These still work, so they are only notes.
+}
+
+/// These plugins are deprecated but still work, so their findings are only notes.
+fn superseded_plugins(notes: &mut Notes, path: &str, volume: &Volume) {
     let superseded = [
         ("flexVolume", volume.flex_volume.is_some(), "1.23", "a CSI driver"),
         ("awsElasticBlockStore", volume.aws_elastic_block_store.is_some(), "1.19", "ebs.csi.aws.com"),
@@ -107,7 +123,17 @@ fn plugins(notes: &mut Notes, path: &str, volume: &Volume) {
     }
 }
 
-fn files(notes: &mut Notes, path: &str, volume: &Volume) {
+fn empty_projections(notes: &mut Notes, path: &str, volume: &Volume) {
+    for (index, source) in volume.projected.iter().flat_map(|projected| indexed(&projected.sources)) {
+        if *source == Default::default() {
+            let message = "This source is empty. Fill it in, or remove it.";
+            notes.warn(Rule::IneffectiveField, format_args!("{path}.projected.sources[{index}]"), message);
+        }
+    }
+}
+
+/// The paths of the files that a volume's spec names.
+fn file_paths(volume: &Volume) -> Vec<&String> {
     fn keys(items: &Option<Vec<KeyToPath>>) -> impl Iterator<Item = &String> {
         items.iter().flatten().map(|item| &item.path)
     }
@@ -118,14 +144,7 @@ fn files(notes: &mut Notes, path: &str, volume: &Volume) {
     files.extend(volume.config_map.iter().flat_map(|source| keys(&source.items)));
     files.extend(volume.secret.iter().flat_map(|source| keys(&source.items)));
     files.extend(volume.downward_api.iter().flat_map(|source| fields(&source.items)));
-    for (at, source) in volume.projected.iter().flat_map(|projected| each(&projected.sources)) {
-        if *source == Default::default() {
-            notes.warn(
-                Rule::IneffectiveField,
-                format_args!("{path}.projected.sources[{at}]"),
-                "This source is empty. Fill it in, or remove it.",
-            );
-        }
+    for source in volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten()) {
         files.extend(source.config_map.iter().flat_map(|source| keys(&source.items)));
         files.extend(source.secret.iter().flat_map(|source| keys(&source.items)));
         files.extend(source.downward_api.iter().flat_map(|source| fields(&source.items)));
@@ -138,15 +157,20 @@ fn files(notes: &mut Notes, path: &str, volume: &Volume) {
                 .flatten(),
         );
     }
-    // Sorted by segment, a directory comes just before what is in it.
-    let mut files: Vec<Vec<&str>> = files.iter().map(|file| file.trim_end_matches('/').split('/').collect()).collect();
+    files
+}
+
+fn overlapping_files(notes: &mut Notes, path: &str, volume: &Volume) {
+    // When paths are sorted by segment, a directory comes just before what is in it, so only neighbours are compared.
+    let mut files: Vec<Vec<&str>> =
+        file_paths(volume).into_iter().map(|file| file.trim_end_matches('/').split('/').collect()).collect();
     files.sort();
-    if let Some([a, b]) = files.array_windows().find(|[a, b]| b.starts_with(a)) {
+    if let Some([outer, inner]) = files.array_windows().find(|[outer, inner]| inner.starts_with(outer)) {
         let message = format_args!(
             "In volume {}, the paths {} and {} overlap, so one hides the other. Give each its own.",
             volume.name,
-            a.join("/"),
-            b.join("/")
+            outer.join("/"),
+            inner.join("/")
         );
         notes.warn(Rule::DuplicateEntry, path, message);
     }
