@@ -43,13 +43,11 @@ pub fn ingest<'de, D: Deserializer<'de>>(resource: Resource, object: D) -> Resul
         }
         Resource::Workload(kind) => {
             let object = workload_object(kind, object)?;
-            let record = match is_copy(resource, &object.metadata) {
-                true => Record::FieldFindings([].into()),
-                false => Record::Workload(Box::new(Workload::new(
-                    kind,
-                    &object,
-                    fields::workload(notes(&object.metadata), resource, &object),
-                ))),
+            let record = if is_copy(resource, &object.metadata) {
+                Record::FieldFindings([].into())
+            } else {
+                let found = fields::workload(notes(&object.metadata), resource, &object);
+                Record::Workload(Box::new(Workload::new(kind, &object, found)))
             };
             (object.metadata, record)
         }

@@ -45,12 +45,14 @@ pub async fn pods(client: &Client, namespace: &str, workload: &Workload) -> Resu
 
 /// The workloads of a namespace that have a retained revision with our annotation.
 pub async fn changed_before(client: &Client, namespace: &str) -> Result<HashSet<Str>, ApiError> {
-    let marked = |RevisionObject { metadata, .. }| {
+    let changed_owner = |RevisionObject { metadata, .. }| {
         metadata.annotation(api::CHANGED).and(metadata.controller()).map(|owner| owner.uid.clone())
     };
     let mut owners = HashSet::new();
     for plural in ["replicasets", "controllerrevisions"] {
-        owners.extend(select(client, &collection("apps/v1", plural, Some(namespace)), "", METADATA, marked).await?);
+        owners.extend(
+            select(client, &collection("apps/v1", plural, Some(namespace)), "", METADATA, changed_owner).await?,
+        );
     }
     Ok(owners)
 }

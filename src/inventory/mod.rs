@@ -106,7 +106,6 @@ impl Namespace {
     }
 
     fn names(&self, resource: Resource, own_name: &Str) -> Vec<Str> {
-        let of_source = |(of, name): &(Resource, Str)| (*of == resource).then(|| name.clone());
         match resource {
             Resource::Namespace => self.meta.iter().map(|_| own_name.clone()).collect(),
             Resource::Service => {
@@ -118,7 +117,10 @@ impl Namespace {
             Resource::ConfigMap => self.config_maps.keys().cloned().collect(),
             Resource::Policy => self.policies.keys().cloned().collect(),
             Resource::Report => self.report.iter().map(|_| NAME.into()).collect(),
-            _ => self.canaries.keys().chain(self.field_findings.keys()).filter_map(of_source).collect(),
+            _ => {
+                let keys = self.canaries.keys().chain(self.field_findings.keys());
+                keys.filter(|(of, _)| *of == resource).map(|(_, name)| name.clone()).collect()
+            }
         }
     }
 
@@ -131,8 +133,9 @@ impl Namespace {
         self.meta.is_none() && self.report.is_none() && self.policies.is_empty() && no_services && no_others
     }
 
-    fn note(&mut self, resource: Resource, name: Str, notes: Box<[Finding]>) -> bool {
-        put(&mut self.field_findings, (resource, name), Some(notes).filter(|notes| !notes.is_empty()))
+    /// True if they differ from those on file.
+    fn set_field_findings(&mut self, resource: Resource, name: Str, findings: Box<[Finding]>) -> bool {
+        put(&mut self.field_findings, (resource, name), Some(findings).filter(|findings| !findings.is_empty()))
     }
 }
 
@@ -197,13 +200,13 @@ impl Inventory {
         let namespace = self.namespaces.entry(key.clone()).or_default();
         let changed = match record {
             Record::Namespace(meta) => namespace.meta.replace(meta.clone()) != Some(meta),
-            Record::Service(linked, notes) => {
+            Record::Service(linked, findings) => {
                 let unlinked = if linked.is_none() {
                     namespace.unlinked.insert(name.clone())
                 } else {
                     namespace.unlinked.remove(&name)
                 };
-                namespace.links.set(&name, linked) | unlinked | namespace.note(resource, name, notes)
+                namespace.links.set(&name, linked) | unlinked | namespace.set_field_findings(resource, name, findings)
             }
             Record::Workload(mut workload) => {
                 let key = (workload.kind, name);
@@ -227,7 +230,7 @@ impl Inventory {
                 is_news
             }
             Record::Canary(target) => put(&mut namespace.canaries, (resource, name), target),
-            Record::FieldFindings(notes) => namespace.note(resource, name, notes),
+            Record::FieldFindings(findings) => namespace.set_field_findings(resource, name, findings),
             Record::Unchanged => false,
         };
         changed.then_some(Touched::Namespace(key))
@@ -250,12 +253,18 @@ impl Inventory {
             {
                 namespace.workloads.remove(&(kind, name.into()));
             }
-            Resource::ConfigMap => drop(namespace.config_maps.remove(name)),
-            Resource::Policy => drop(namespace.policies.remove(name)),
-            Resource::Report => {
-                drop(namespace.report.take_if(|report| name == NAME && report.resource_version <= version))
+            Resource::ConfigMap => {
+                namespace.config_maps.remove(name);
             }
-            _ => drop(namespace.canaries.remove(&(resource, name.into()))),
+            Resource::Policy => {
+                namespace.policies.remove(name);
+            }
+            Resource::Report => {
+                namespace.report.take_if(|report| name == NAME && report.resource_version <= version);
+            }
+            _ => {
+                namespace.canaries.remove(&(resource, name.into()));
+            }
         }
         namespace.field_findings.remove(&(resource, name.into()));
         if namespace.is_empty() {
