@@ -11,6 +11,7 @@ mod bad_setup;
 mod batches;
 mod corpus;
 mod crashes;
+mod debug_log;
 mod env_command;
 mod faults;
 mod findings;
