@@ -1,6 +1,6 @@
 //! Where one workload stands in its migration. `docs/architecture.md` has the diagram.
 //!
-//! `ledger.rs` stores these types, and `plan/transitions/` is the only code that moves a workload
+//! `ledger/codec.rs` stores these types, and `plan/transitions/` is the only code that moves a workload
 //! from one state to another. A workload with no entry is untouched.
 
 use std::fmt;
@@ -16,9 +16,10 @@ use super::report::Reason;
 #[serde(from = "StoredEntry", into = "StoredEntry")]
 pub struct Entry {
     pub migration: Migration,
-    /// The workload's generation when the entry was made. A view of an earlier generation is stale.
+    /// The latest generation of the workload that the entry allows for. A view of an earlier one is stale.
     pub generation: i64,
-    /// The template that the entry is about. Any other is the owner's release.
+    /// The template that the entry is about. Any other is the owner's release. The hash leaves out
+    /// `enableServiceLinks`, so our own patch doesn't change it.
     pub template_hash: u64,
     /// How many values of the retry annotation have been used up.
     pub retries: u32,
@@ -29,15 +30,22 @@ impl Entry {
     pub fn retry_value(&self) -> String {
         (u64::from(self.retries) + 2).to_string()
     }
+
+    /// A retry annotation that is already there must not lift a new hold. One left in Git would loop for ever.
+    pub fn with_retry_used_up(self, annotation: Option<&str>) -> Self {
+        let attempt = annotation.and_then(|value| value.parse::<u32>().ok());
+        let used = attempt.map_or(0, |attempt| attempt.saturating_sub(1));
+        Self { retries: self.retries.max(used), ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Migration {
-    /// Links are on, and we know why: we gave them back, or the owner lifted a hold. So a trace of
-    /// our change in the workload's revisions is no sign that the owner undid it.
+    /// Links are on, because we gave them back or the owner lifted a hold. Old revisions of the workload
+    /// still have our annotation, and here that is no sign of an owner's undo.
     Idle,
-    /// We gave up an intent to turn links off. Its patch may still have landed unseen, so a trace in
-    /// the revisions does mean that the owner undid it.
+    /// We gave up an intent to turn links off, but its patch may have landed unseen. Here a revision with
+    /// our annotation means that it did land, and that the owner undid it.
     Withdrawn,
     /// We have decided on a change, and have not seen its patch land. Giving up returns to `previous`.
     Intended { change: Change, terms: Terms, timing: Timing, previous: Box<Migration> },
@@ -83,7 +91,7 @@ pub enum Outcome {
     TemplateOnly,
     /// The owner's release failed, which is not ours to undo.
     ReleaseFailed { detail: Box<str> },
-    /// Our change failed at `OverLimit`, where no pod with links starts. It is undone when the level falls.
+    /// Our change failed at `OverLimit`, where no pod with links starts. It is judged again when the level falls.
     DownAtLimit { detail: Option<Box<str>> },
     /// The stored entry doesn't say whose rollout this was, so it is never rolled back.
     Unjudged,

@@ -17,7 +17,7 @@ use crate::plan::operator::probe::{Circumstances, WebhookProbe};
 use crate::plan::operator::report_write;
 use crate::plan::operator::requests::RequestKind;
 use crate::plan::operator::state::NamespaceState;
-use crate::plan::operator::writes::{self, Step, Writes};
+use crate::plan::operator::writes::{self, WriteStep, Writes};
 use crate::plan::{Plan, Summary};
 
 /// One step sends for this long at most. Then the pass plans again, so that its view doesn't grow old.
@@ -127,9 +127,9 @@ impl<A: ApiServer> Pass<'_, A> {
         let writes = Writes::new(effects.actions);
         for step in writes::ORDER {
             match step {
-                Step::ReleaseOwnership => self.send_actions(&writes.ownership_releases).await,
-                Step::Events => self.send_events().await,
-                Step::Report => {
+                WriteStep::ReleaseOwnership => self.send_actions(&writes.ownership_releases).await,
+                WriteStep::Events => self.send_events().await,
+                WriteStep::Report => {
                     self.save_report(&report_write::Wanted {
                         report: &report,
                         summary: &summary,
@@ -137,14 +137,14 @@ impl<A: ApiServer> Pass<'_, A> {
                     })
                     .await;
                 }
-                Step::Changes => {
+                WriteStep::Changes => {
                     let allowed = self
                         .context
                         .with_namespace(self.name, |namespace| writes.allowed_changes(self.state, namespace));
                     self.send_actions(allowed.unwrap_or_default()).await;
                 }
-                Step::ProbeWebhook => self.probe_webhook(&summary).await,
-                Step::PolicyStatuses => self.write_statuses(&summary, &report).await,
+                WriteStep::ProbeWebhook => self.probe_webhook(&summary).await,
+                WriteStep::PolicyStatuses => self.write_statuses(&summary, &report).await,
             }
         }
     }

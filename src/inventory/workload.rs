@@ -59,7 +59,7 @@ pub struct Workload {
     pub paused: bool,
     pub deleting: bool,
     /// The controlling owner, as `Kind/name`.
-    pub owner: Option<Str>,
+    pub controlled_by: Option<Str>,
     /// The tool or release that an explicit `true` comes from.
     pub true_set_by: Option<Box<str>>,
     pub status: RolloutStatus,
@@ -93,7 +93,7 @@ impl Workload {
             ignored: [meta.annotation(api::IGNORE), ignore_on_template.map(String::as_str)].contains(&Some("true")),
             paused: object.spec.paused,
             deleting: meta.deletion_timestamp.is_some(),
-            owner: meta.controller().map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
+            controlled_by: meta.controller().map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
             true_set_by: if value == Some(true) { true_set_by(meta).map(Into::into) } else { None },
             status: RolloutStatus::new(kind, object),
             pod: Pod::new(template),

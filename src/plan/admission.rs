@@ -85,7 +85,8 @@ impl<'a> Admission<'a> {
         // `kubectl replace` sends a manifest, with no uid. It lacks our field only because the owner's
         // source never had it, whereas any other write that lacks the field has removed it on purpose.
         let is_replace = new.links_field == LinksField::Unset && !new.is_stored;
-        let (keep_it, drop_it) = if is_replace {
+        // So keeping our `false` takes a patch in a replace, and dropping it takes a patch in any other write.
+        let (to_keep_our_false, to_drop_our_false) = if is_replace {
             (Decision::TurnOff, Decision::Abstain)
         } else if new.links_field == LinksField::OurFalse {
             (Decision::Abstain, Decision::TakeOut)
@@ -93,14 +94,14 @@ impl<'a> Admission<'a> {
             return Decision::Abstain;
         };
         if new.template_hash == old.template_hash || self.level() == Level::OverLimit {
-            return keep_it;
+            return to_keep_our_false;
         }
         if plan.is_dependent() {
             return Decision::GiveBack;
         }
         let Some(revisions) = revisions else { return Decision::NeedsRevisions };
         let last_use = revisions_of(new, revisions).max_by_key(|revision| revision.number);
-        if last_use.is_some_and(|revision| !revision.is_off) { drop_it } else { keep_it }
+        if last_use.is_some_and(|revision| !revision.is_off) { to_drop_our_false } else { to_keep_our_false }
     }
 
     /// The field is added only to a release, which restarts the pods anyway.
@@ -152,13 +153,13 @@ impl<'a> Admission<'a> {
         if parent.is_some_and(|(kind, name)| !self.is_template_out_of_reach(kind, name)) {
             return Decision::Abstain;
         }
-        self.create(&Workload { owner: None, ..pod.clone() })
+        self.create(&Workload { controlled_by: None, ..pod.clone() })
     }
 
     /// We set the field in a workload's template, unless another controller owns that template.
     fn is_template_out_of_reach(&self, kind: Kind, name: &str) -> bool {
         self.namespace.workload(kind, name).is_some_and(|parent| {
-            let is_owned = WorkloadPlan::for_one(parent, &self.scope(), &self.governance).owner.is_some();
+            let is_owned = WorkloadPlan::for_one(parent, &self.scope(), &self.governance).controlled_by.is_some();
             is_owned && parent.links_field == LinksField::Unset && !parent.ignored
         })
     }
@@ -166,7 +167,7 @@ impl<'a> Admission<'a> {
     /// The findings of a workload as the decision leaves it, less those that the API server gives itself.
     pub fn workload_warnings(&self, new: &Workload, old: Option<&Workload>, decision: Decision) -> Vec<Finding> {
         // Scaling is not when a mistake is made, and a controller has nobody to show warnings to.
-        if new.owner.is_some() || old.is_some_and(|old| old.template_hash == new.template_hash) {
+        if new.controlled_by.is_some() || old.is_some_and(|old| old.template_hash == new.template_hash) {
             return Vec::new();
         }
         let links_field = match decision {

@@ -2,7 +2,7 @@
 //! and its own spec. `docs/states.md` has the same rules as a table, in the same order.
 
 use super::budget::Waiting;
-use super::{StartsHeld, WorkloadPlan};
+use super::{StartsBlocked, WorkloadPlan};
 use crate::api::migration::{FailureCause, Hold, Migration};
 use crate::api::policy::{Downtime, Kind, Mode};
 use crate::api::report::{Level, Reason, State};
@@ -64,7 +64,7 @@ pub enum Wait {
         opens_at: i64,
     },
     LedgerFull,
-    StartsHeld(StartsHeld),
+    StartsBlocked(StartsBlocked),
     /// The namespace has `maxConcurrent` rollouts open.
     NamespaceSlot,
     /// The namespace must finish its batch first.
@@ -129,7 +129,7 @@ fn reason_to_skip(plan: &WorkloadPlan, policy: &Policy, level: Level) -> Option<
     let (workload, spec) = (plan.workload, &policy.spec);
     // In `NextRollout` the restart is the owner's own, and so is its downtime.
     let must_avoid_downtime = spec.mode != Mode::NextRollout && spec.rollout.downtime == Downtime::Forbid;
-    if plan.owner.is_some() {
+    if plan.controlled_by.is_some() {
         Some(Skip::Owned)
     } else if workload.links_field == LinksField::True {
         Some(Skip::Explicit)
@@ -208,7 +208,7 @@ impl Wait {
             Self::TooManyFailures => Reason::TooManyFailures,
             Self::Window { .. } => Reason::Window,
             Self::LedgerFull
-            | Self::StartsHeld(_)
+            | Self::StartsBlocked(_)
             | Self::NamespaceSlot
             | Self::NamespaceBatch
             | Self::Cluster(_)

@@ -101,7 +101,7 @@ fn complete(policy: &Policy, summary: &PolicySummary, counts: Counts) -> Assessm
 fn what_is_left(policy: &Policy, summary: &PolicySummary, counts: Counts) -> String {
     if policy.spec.mode == Mode::Restore {
         let (held, unmanaged) = (counts.skipped + counts.rolled_back, summary.changed_but_unmanaged);
-        return format!("Changes of ours left: {held} skipped or held, {unmanaged} that no policy selects.");
+        return format!("Changes left: {held} skipped or held, {unmanaged} that no policy selects.");
     }
     if summary.exposed.is_empty() {
         return "No workload is exposed.".into();

@@ -54,12 +54,18 @@ pub(super) fn change_landed(plan: &WorkloadPlan, context: &PlanContext, change: 
     let (reason, message) = match change {
         Change::Disable => {
             let way_back = how_to_get_links_back(plan.workload, context);
-            ("LinksDisabled", format!("Set enableServiceLinks: false; no reference to a link was found. {way_back}"))
+            (
+                "LinksDisabled",
+                format!("servicelinks set enableServiceLinks: false; no reference to a link was found. {way_back}"),
+            )
         }
-        Change::Restore => ("LinksRestored", "Took our enableServiceLinks: false out, as the policy asks.".into()),
-        Change::Return => {
-            ("LinksRestored", format!("Took our enableServiceLinks: false out, because {}.", dependency(plan)))
+        Change::Restore => {
+            ("LinksRestored", "servicelinks took its enableServiceLinks: false out, as the policy asks.".into())
         }
+        Change::Return => (
+            "LinksRestored",
+            format!("servicelinks took its enableServiceLinks: false out, because {}.", dependency(plan)),
+        ),
     };
     // Each intent is made at a generation of its own.
     about_workload(plan.workload, EventType::Normal, reason, intent.generation, message)
@@ -67,7 +73,7 @@ pub(super) fn change_landed(plan: &WorkloadPlan, context: &PlanContext, change: 
 
 pub(super) fn undo_landed(workload: &Workload, context: &PlanContext, undoing: &Entry) -> Event {
     let message = format!(
-        "{} We undid our change. Don't run kubectl rollout undo now: it leads to the revision that failed. {}",
+        "{} servicelinks undid its change. Don't run kubectl rollout undo now: it leads to the revision that failed. {}",
         what_failed(&undoing.migration).unwrap_or_default(),
         how_to_retry(workload, context, undoing)
     );
@@ -82,7 +88,7 @@ pub(super) fn removed_by_owner(
     last: Option<&Entry>,
 ) -> Event {
     let message = format!(
-        "Our enableServiceLinks: false was taken out, so it stays out. {}",
+        "The enableServiceLinks: false of servicelinks was taken out, so it stays out. {}",
         how_to_retry(workload, context, held)
     );
     about_workload(workload, EventType::Normal, "RemovedByOwner", last.map_or(0, |last| last.generation), message)

@@ -54,7 +54,7 @@ fn wait_of(plan: &WorkloadPlan, context: &PlanContext) -> WaitReport {
         None => return WaitReport::NotWaiting,
         Some(RolloutWait::PodList) => return WaitReport::NoNews,
         Some(RolloutWait::Patch) => "Our patch has not landed yet.".into(),
-        Some(RolloutWait::StartsHeld(held)) => messages::starts_held(held).into(),
+        Some(RolloutWait::StartsBlocked(blocked)) => messages::starts_blocked(blocked).into(),
         Some(RolloutWait::Revisions) => "Only its revisions can tell whether our patch landed.".into(),
         Some(RolloutWait::Paused) => "Its rollout is paused.".into(),
         Some(RolloutWait::Controller) => "Its controller has not seen its latest spec.".into(),

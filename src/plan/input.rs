@@ -86,19 +86,19 @@ pub enum Purpose<'a> {
     /// Say where each workload stands. The plan has no actions, and judges no pods.
     Describe,
     /// Also decide what to do.
-    Act(Operator<'a>),
+    Act(OperatorView<'a>),
 }
 
 /// What only a running operator knows.
 #[derive(Clone, Copy)]
-pub struct Operator<'a> {
+pub struct OperatorView<'a> {
     pub evidence: &'a Evidence,
     /// By workload uid.
     pub refusals: &'a HashMap<Str, Refusal>,
     pub allowance: Allowance,
     /// `--max-concurrent-rollouts` is 0.
     pub is_braked: bool,
-    pub starts_held: Option<StartsHeld>,
+    pub starts_blocked: Option<StartsBlocked>,
     /// Since when we have been able to see pods. Time before that doesn't run down a deadline.
     pub can_see_since: i64,
     /// Whether to fill `Plan::explanations`.
@@ -107,7 +107,7 @@ pub struct Operator<'a> {
 
 /// Why no change may start for now. Open ones are still finished or rolled back.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StartsHeld {
+pub enum StartsBlocked {
     /// Our view of the cluster may be stale.
     WatchFailing,
     /// A patch had no answer, so we don't know how many rollouts are open.
@@ -139,7 +139,7 @@ impl<'a> PlanContext<'a> {
     }
 
     /// The operator, unless this plan only describes.
-    pub fn operator(&self) -> Option<&'a Operator<'a>> {
+    pub fn operator(&self) -> Option<&'a OperatorView<'a>> {
         match &self.input.purpose {
             Purpose::Describe => None,
             Purpose::Act(operator) => Some(operator),

@@ -9,8 +9,8 @@ const MARGIN: i64 = 32 << 10;
 /// A level is left only once the figures fall 10% below it, or its threshold has changed.
 pub fn judge(figures: Figures, limits: Limits, last: Option<(Level, Limits)>) -> Level {
     let reaches = |level: Level, value: i64, threshold: fn(Limits) -> i64| {
-        let is_held = last.is_some_and(|(last, then)| last >= level && threshold(then) == threshold(limits));
-        value >= threshold(limits) || (is_held && value * 10 > threshold(limits) * 9)
+        let was_at_level = last.is_some_and(|(last, then)| last >= level && threshold(then) == threshold(limits));
+        value >= threshold(limits) || (was_at_level && value * 10 > threshold(limits) * 9)
     };
     if reaches(Level::OverLimit, figures.bytes, |limits| limits.exec_limit - MARGIN) {
         Level::OverLimit

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::budget::Waiting;
 use super::classify::{Classification, Skip, Wait};
-use super::{Patch, PlanContext, StartsHeld, WorkloadPlan};
+use super::{Patch, PlanContext, StartsBlocked, WorkloadPlan};
 use crate::api;
 use crate::api::migration::{Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Undo};
 use crate::api::policy::{Kind, Mode};
@@ -16,7 +16,7 @@ pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> String {
     if let Some(refusal) = context.refusal(&plan.workload.uid)
         && !matches!(plan.classification, Classification::Pending(Wait::PatchRefused { .. }))
     {
-        sentences.push(format!("Our last patch was refused: {}.", refusal.cause));
+        sentences.push(format!("The last patch was refused: {}.", refusal.cause));
     }
     if plan.workload.links_field == LinksField::OurFalse && !is_getting_links_back(plan) {
         sentences.push(how_to_get_links_back(plan.workload, context));
@@ -39,16 +39,16 @@ fn situation(plan: &WorkloadPlan, context: &PlanContext) -> String {
         || plan.entry.as_ref().map(|entry| how_to_retry(plan.workload, context, entry)).unwrap_or_default();
     match plan.classification {
         Classification::RollingOut => rolling_out(plan),
-        Classification::RollingBack => format!("{} We are undoing our change.", what_failed()),
+        Classification::RollingBack => format!("{} servicelinks is undoing its change.", what_failed()),
         Classification::Unmanaged => "No policy selects it. Add its kind or labels to one.".into(),
         Classification::RolledBack(_) if is_back_on_failed_revision(plan) => format!(
-            "{} We undid that, but someone has returned to that revision. Set enableServiceLinks in its source.",
+            "{} servicelinks undid that, but someone has returned to that revision. Set enableServiceLinks in its source.",
             what_failed()
         ),
-        Classification::RolledBack(_) => format!("{} We undid our change. {}", what_failed(), how_to_retry()),
-        Classification::RemovedByOwner => format!("Our change was taken out, so it stays out. {}", how_to_retry()),
+        Classification::RolledBack(_) => format!("{} servicelinks undid its change. {}", what_failed(), how_to_retry()),
+        Classification::RemovedByOwner => format!("The change was taken out, so it stays out. {}", how_to_retry()),
         Classification::Compliant if plan.mode() == Some(Mode::Restore) => {
-            "It has no change of ours to take out.".into()
+            "It has no change of servicelinks to take out.".into()
         }
         Classification::Compliant => "Its owner has turned links off.".into(),
         Classification::Applied(reason) => applied(plan, reason),
@@ -67,8 +67,8 @@ fn rolling_out(plan: &WorkloadPlan) -> String {
         return String::new();
     };
     match change {
-        Change::Disable => "Turning links off; we roll back if the new pods fail.".into(),
-        Change::Restore => "Giving the links back; we undo that if the new pods fail.".into(),
+        Change::Disable => "Turning links off. That is rolled back if the new pods fail.".into(),
+        Change::Restore => "Giving the links back. That is undone if the new pods fail.".into(),
         Change::Return => format!("Giving the links back, because {}.", dependency(plan)),
     }
 }
@@ -95,7 +95,10 @@ fn skipped(plan: &WorkloadPlan, skip: Skip) -> String {
     match skip {
         Skip::Ignored => format!("It has the annotation {}. Remove that to include it.", api::IGNORE),
         Skip::Owned => {
-            format!("{} controls it. Set enableServiceLinks there.", plan.owner.as_deref().unwrap_or("Another object"))
+            format!(
+                "{} controls it. Set enableServiceLinks there.",
+                plan.controlled_by.as_deref().unwrap_or("Another object")
+            )
         }
         Skip::Explicit => {
             let set_by = workload.true_set_by.as_deref().unwrap_or("its manifest");
@@ -129,18 +132,18 @@ fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) -> String {
         Wait::Brake => "The operator runs with --max-concurrent-rollouts=0.".into(),
         Wait::PatchRefused { .. } => {
             let cause = context.refusal(&plan.workload.uid).map_or("", |refusal| &refusal.cause);
-            format!("Our patch was refused: {cause}. We keep trying, less and less often.")
+            format!("The patch was refused: {cause}. servicelinks keeps trying, less and less often.")
         }
         Wait::Down { .. } => {
-            "It has no pod available. We wait until it is up, or until links are the likely cause.".into()
+            "It has no pod available. It waits until it is up or, under Enforce, until links are the likely cause.".into()
         }
-        Wait::OwnerRollout { .. } => "Someone else's rollout is under way. We wait for it to finish or stall.".into(),
+        Wait::OwnerRollout { .. } => "Someone else's rollout is under way. servicelinks waits for it to finish or stall.".into(),
         Wait::TooManyFailures => {
-            "Too many workloads stand RolledBack. Settle those, or raise maxFailures or --max-failures.".into()
+            "Too many workloads stand RolledBack. Have their owners set the field or retry, or raise maxFailures or --max-failures.".into()
         }
         Wait::Window { .. } => "It waits for the next of the policy's rollout.windows.".into(),
         Wait::LedgerFull => "The namespace's ledger has no room for it. The policy's status says what to do.".into(),
-        Wait::StartsHeld(held) => starts_held(held).into(),
+        Wait::StartsBlocked(blocked) => starts_blocked(blocked).into(),
         Wait::NamespaceSlot => {
             "It waits for its turn: the namespace has as many rollouts as rollout.maxConcurrent allows.".into()
         }
@@ -156,16 +159,16 @@ fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) -> String {
     }
 }
 
-pub(super) fn starts_held(held: StartsHeld) -> &'static str {
-    match held {
-        StartsHeld::WatchFailing => "Nothing starts while a watch of servicelinks is failing. Its log says why.",
-        StartsHeld::UnconfirmedPatch => {
+pub(super) fn starts_blocked(blocked: StartsBlocked) -> &'static str {
+    match blocked {
+        StartsBlocked::WatchFailing => "Nothing starts while a watch of servicelinks is failing. Its log says why.",
+        StartsBlocked::UnconfirmedPatch => {
             "Nothing starts here until servicelinks knows whether its last patch landed. Its log says why."
         }
-        StartsHeld::PodsNotListed => {
+        StartsBlocked::PodsNotListed => {
             "Nothing starts here while servicelinks can't list pods, since it couldn't roll back. Its log says why."
         }
-        StartsHeld::ShuttingDown => "servicelinks is shutting down. It goes on when it is back.",
+        StartsBlocked::ShuttingDown => "servicelinks is shutting down. It goes on when it is back.",
     }
 }
 

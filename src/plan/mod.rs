@@ -37,7 +37,7 @@ pub use self::effects::{Action, Effects, Patch, Target};
 pub use self::explain::{Explanation, WaitReport};
 use self::governance::Governance;
 use self::input::PlanContext;
-pub use self::input::{Input, Operator, Purpose, Refusal, Settings, StartsHeld};
+pub use self::input::{Input, OperatorView, Purpose, Refusal, Settings, StartsBlocked};
 pub use self::stall::Stall;
 pub use self::summary::{PolicySummary, Summary};
 use self::workload_plan::WorkloadPlan;

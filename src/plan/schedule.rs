@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::budget::Waiting;
 use super::classify::{Classification, Wait, classify};
-use super::{Effects, Operator, PlanContext, WorkloadPlan, transitions, windows};
+use super::{Effects, OperatorView, PlanContext, WorkloadPlan, transitions, windows};
 use crate::api::ledger::stored_size;
 use crate::api::migration::{Change, Hold, Migration, Terms};
 use crate::api::policy::{Mode, Rollout};
@@ -70,7 +70,7 @@ impl<'s> Scheduler<'s> {
     /// A dependent must not stay cut off, so no window, slot or count of failures holds this up.
     fn return_links_to_dependents(&mut self, plans: &mut [WorkloadPlan]) {
         let Some(operator) = self.context.operator() else { return };
-        if operator.is_braked || operator.starts_held.is_some() || self.context.level == Level::OverLimit {
+        if operator.is_braked || operator.starts_blocked.is_some() || self.context.level == Level::OverLimit {
             return;
         }
         for plan in plans.iter_mut().filter(|plan| needs_links_back(plan)) {
@@ -82,8 +82,9 @@ impl<'s> Scheduler<'s> {
     }
 
     fn start_eligible(&mut self, plans: &mut [WorkloadPlan]) {
-        let mut queue: Vec<_> =
-            plans.iter_mut().filter(|plan| plan.classification == Classification::Eligible).collect();
+        let is_eligible =
+            |plan: &WorkloadPlan| plan.classification == Classification::Eligible && !plan.is_view_stale();
+        let mut queue: Vec<_> = plans.iter_mut().filter(|plan| is_eligible(plan)).collect();
         // Intents from the last plan keep their places, and workloads that are down come next.
         queue.sort_by_key(|plan| (plan.withdrawn_intent.is_none(), !self.is_heal(plan)));
         // Time zones are slow to look up, so each policy's windows are worked out once.
@@ -127,8 +128,8 @@ impl<'s> Scheduler<'s> {
             return Some(Wait::LedgerFull);
         }
         let operator = self.context.operator()?;
-        if let Some(held) = operator.starts_held {
-            return Some(Wait::StartsHeld(held));
+        if let Some(blocked) = operator.starts_blocked {
+            return Some(Wait::StartsBlocked(blocked));
         }
         if let Some(wait) = self.wait_for_room(plan, rollout, operator) {
             return Some(wait);
@@ -161,7 +162,7 @@ impl<'s> Scheduler<'s> {
     }
 
     /// A change that restarts pods needs a slot. Any other needs a place in a batch.
-    fn wait_for_room(&self, plan: &WorkloadPlan, rollout: &Rollout, operator: &Operator) -> Option<Wait> {
+    fn wait_for_room(&self, plan: &WorkloadPlan, rollout: &Rollout, operator: &OperatorView) -> Option<Wait> {
         let allowance = operator.allowance;
         if plan.workload.status.pods_to_replace == 0 {
             if self.places_in_batch == 0 && plan.withdrawn_intent.is_none() {
@@ -255,7 +256,7 @@ fn needs_links_back(plan: &WorkloadPlan) -> bool {
 
 /// Where the ledger can't tell, a revision with our annotation shows that we changed the workload before,
 /// and that this was undone. That is what keeps an owner's undo after the report has been deleted.
-fn past_of(plan: &WorkloadPlan, operator: &Operator) -> Past {
+fn past_of(plan: &WorkloadPlan, operator: &OperatorView) -> Past {
     let workload = plan.workload;
     let has_changed_since = match &plan.entry {
         Some(entry) => workload.generation != entry.generation,

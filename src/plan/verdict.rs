@@ -1,7 +1,7 @@
 //! Whether a rollout has worked. It is judged by its pods, because a workload's own status calls a
 //! pod with no probe "rolled out" a moment before it crashes.
 
-use super::StartsHeld;
+use super::StartsBlocked;
 use super::evidence::{Lineage, PodView};
 use crate::api::migration::{Failure, FailureCause, Progress};
 use crate::api::policy::Kind;
@@ -30,7 +30,7 @@ pub enum Verdict {
 pub enum RolloutWait {
     /// Our patch has not landed.
     Patch,
-    StartsHeld(StartsHeld),
+    StartsBlocked(StartsBlocked),
     /// Only the workload's revisions can tell whether our patch landed.
     Revisions,
     Paused,

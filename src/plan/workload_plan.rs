@@ -18,7 +18,7 @@ pub struct WorkloadPlan<'a> {
     pub policy: Option<&'a Policy>,
     pub analysis: Analysis,
     /// The controller that would undo or amplify a change of ours, as `Kind/name`.
-    pub owner: Option<Str>,
+    pub controlled_by: Option<Str>,
     /// Only `transitions` changes this.
     pub entry: Option<Entry>,
     /// The terms of an unsent intent that this plan has withdrawn. It goes first if it is scheduled again.
@@ -49,7 +49,7 @@ impl<'a> WorkloadPlan<'a> {
             workload,
             policy: governance.policy_of(workload),
             analysis: scope.analyse(workload),
-            owner: workload.owner.clone(),
+            controlled_by: workload.controlled_by.clone(),
             entry: ledger.get(workload.uid.as_str()).cloned(),
             withdrawn_intent: None,
             rollout_wait: None,
@@ -86,12 +86,12 @@ impl<'a> WorkloadPlan<'a> {
         matches!(self.migration(), None | Some(Migration::Withdrawn))
     }
 
-    /// Whether its policy lets anything new start, and its owner lets us touch it.
+    /// Whether its policy lets anything new start, and nothing about the workload forbids it.
     pub fn may_start(&self) -> bool {
         let is_active =
             |policy: &Policy| policy.invalid.is_none() && !policy.spec.suspend && policy.spec.mode != Mode::Audit;
         let Workload { ignored, paused, deleting, .. } = *self.workload;
-        self.policy.is_some_and(is_active) && !ignored && !paused && !deleting && self.owner.is_none()
+        self.policy.is_some_and(is_active) && !ignored && !paused && !deleting && self.controlled_by.is_none()
     }
 
     /// Whether it is part of a batch that an earlier plan began.
@@ -140,7 +140,7 @@ fn note_canary_owners(plans: &mut [WorkloadPlan], scope: &Scope) {
     for ((resource, canary), (kind, name)) in &scope.namespace.canaries {
         if let Ok(index) = plans.binary_search_by_key(&(*kind, name), |plan| (plan.workload.kind, &plan.workload.name))
         {
-            plans[index].owner.get_or_insert_with(|| format!("{}/{canary}", resource.kind()).into());
+            plans[index].controlled_by.get_or_insert_with(|| format!("{}/{canary}", resource.kind()).into());
         }
     }
 }

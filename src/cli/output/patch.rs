@@ -115,7 +115,7 @@ impl PatchBuilder<'_> {
     fn operations(&self, row: &WorkloadReport) -> Result<Vec<Value>, String> {
         let workload = self.workload;
         let is_held = matches!(row.state, State::RolledBack | State::RollingBack | State::RemovedByOwner);
-        let is_owned = workload.owner.is_some() || row.reason == Some(Reason::Owned);
+        let is_owned = workload.controlled_by.is_some() || row.reason == Some(Reason::Owned);
         if is_held || is_owned || workload.ignored || workload.links_field == LinksField::True {
             return Err(row.message.clone());
         }

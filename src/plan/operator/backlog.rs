@@ -71,7 +71,7 @@ impl Backlog {
 
     /// The release of ownership to send at once for a workload that we have just patched, if any.
     ///
-    /// A release usually waits for the workload's controller, which could otherwise lose its progress
+    /// That patch usually waits for the workload's controller, which could otherwise lose its progress
     /// deadline. With no pods there is no deadline to lose, so the owner is not kept locked out while that
     /// controller is far behind. One that keeps up is still waited for, because its writes reorder
     /// `managedFields` and our patch would miss.

@@ -12,7 +12,7 @@ use crate::inventory::{Inventory, Namespace};
 use crate::links::Str;
 use crate::plan::budget::ClusterBudget;
 use crate::plan::evidence::Evidence;
-use crate::plan::{Action, Input, Operator, Plan, Purpose, Settings, Stall, StartsHeld, plan};
+use crate::plan::{Action, Input, OperatorView, Plan, Purpose, Settings, Stall, StartsBlocked, plan};
 
 /// What the controller has gathered for one plan.
 pub struct Gathered<'a> {
@@ -43,12 +43,12 @@ pub fn decide(state: &mut NamespaceState, budget: &mut ClusterBudget, gathered: 
     state.catch_up(namespace);
     // A ledger that we can't read may hold anything, so we only describe that namespace.
     let is_ledger_readable = namespace.ledger().is_ok();
-    let operator = Operator {
+    let operator = OperatorView {
         evidence,
         refusals: &state.refusals,
         allowance: budget.allowance(name),
         is_braked: budget.is_braked(),
-        starts_held: why_starts_are_held(state, gathered),
+        starts_blocked: why_starts_are_blocked(state, gathered),
         can_see_since: state.polls.can_see_since(gathered.watching_since),
         explains: gathered.explains,
     };
@@ -88,15 +88,15 @@ pub fn decide(state: &mut NamespaceState, budget: &mut ClusterBudget, gathered: 
     Decided { plan, woken }
 }
 
-fn why_starts_are_held(state: &NamespaceState, gathered: &Gathered) -> Option<StartsHeld> {
+fn why_starts_are_blocked(state: &NamespaceState, gathered: &Gathered) -> Option<StartsBlocked> {
     if gathered.watch_failure.is_some() {
-        Some(StartsHeld::WatchFailing)
+        Some(StartsBlocked::WatchFailing)
     } else if state.unconfirmed_patch.is_some() {
-        Some(StartsHeld::UnconfirmedPatch)
+        Some(StartsBlocked::UnconfirmedPatch)
     } else if state.failing.is_failing(RequestKind::Evidence) && state.polls.has_any() {
-        Some(StartsHeld::PodsNotListed)
+        Some(StartsBlocked::PodsNotListed)
     } else if gathered.is_stopping {
-        Some(StartsHeld::ShuttingDown)
+        Some(StartsBlocked::ShuttingDown)
     } else {
         None
     }

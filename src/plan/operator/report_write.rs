@@ -110,7 +110,7 @@ pub fn record_stored(state: &mut NamespaceState, stored: Report) -> Result<(), A
             state.ledger = ledger;
             Ok(())
         }
-        _ => Err(ApiError::not_kept("the ledger was not stored as sent; install this release's CRDs")),
+        _ => Err(ApiError::not_kept("the ledger was not stored as sent; install the CRDs of this version")),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::inventory::Namespace;
 use crate::plan::{Action, Patch};
 
 #[derive(Clone, Copy, Debug)]
-pub enum Step {
+pub enum WriteStep {
     ReleaseOwnership,
     Events,
     Report,
@@ -16,18 +16,18 @@ pub enum Step {
     PolicyStatuses,
 }
 
-pub const ORDER: [Step; 7] = [
+pub const ORDER: [WriteStep; 7] = [
     // Until this is sent, an owner's server-side apply of the field conflicts.
-    Step::ReleaseOwnership,
+    WriteStep::ReleaseOwnership,
     // An Event goes out before the ledger moves past its cause, so that a crash repeats it and doesn't lose it.
-    Step::Events,
+    WriteStep::Events,
     // The report holds the ledger, with the intent of every change that follows.
-    Step::Report,
-    Step::Changes,
+    WriteStep::Report,
+    WriteStep::Changes,
     // These are about levels and findings. The report is what keeps a restart from repeating them.
-    Step::Events,
-    Step::ProbeWebhook,
-    Step::PolicyStatuses,
+    WriteStep::Events,
+    WriteStep::ProbeWebhook,
+    WriteStep::PolicyStatuses,
 ];
 
 /// A plan's actions, by the step that sends them.
@@ -49,7 +49,7 @@ impl Writes {
     pub fn allowed_changes(&self, state: &NamespaceState, namespace: &Namespace) -> Vec<&Action> {
         let are_recorded = are_intents_stored(&self.changes, state, namespace);
         // A workload that we broke doesn't wait for a ledger that can't be written. If we crash before
-        // it is, the undo reads as the owner's, which holds the workload just as well.
+        // it is, the next plan sees that the change has been undone, and holds the workload all the same.
         let needs_no_intent = |action: &Action| match action {
             Action::Patch(_, patch) => patch.is_undo(),
             Action::DeletePod { .. } => true,

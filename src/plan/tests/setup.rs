@@ -329,12 +329,12 @@ impl Setup {
         evidence.changed_before =
             self.has_our_revision.map(|has_it| if has_it { ["web".into()].into() } else { [].into() });
         let refusals: HashMap<_, _> = self.refusal.iter().map(|refusal| ("web".into(), refusal.clone())).collect();
-        let operator = Operator {
+        let operator = OperatorView {
             evidence: &evidence,
             refusals: &refusals,
             allowance: self.allowance,
             is_braked: self.is_braked,
-            starts_held: self.is_watch_failing.then_some(StartsHeld::WatchFailing),
+            starts_blocked: self.is_watch_failing.then_some(StartsBlocked::WatchFailing),
             can_see_since: 0,
             explains: true,
         };

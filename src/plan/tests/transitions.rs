@@ -146,6 +146,11 @@ fn from_rolling_a_restore_or_a_return() {
     check_transitions([
         ("a restore that soaked", restoring().running_well(), "Idle"),
         ("a restore that crashed", restoring().crashing(), "UndoIntended(Restore), patch"),
+        (
+            "a restore whose undo landed, with its intent lost",
+            restoring().our_false_still_owned(),
+            "Undoing(Restore), release ownership, Event RolledBack",
+        ),
         ("a restore that the owner released over", restoring().then_released().crashing(), "Idle"),
         ("a return is not soaked", returning().running_well().rollout(json!({"soakSeconds": 60})), "Idle"),
         ("a return waits for its pods", returning().crashing(), "Rolling(Return)"),
@@ -202,6 +207,11 @@ fn from_applied() {
     check_transitions([
         ("verified, and released again", off_in("Applied(Verified)").then_released(), "Applied(Verified)"),
         ("taken out", web().in_state("Applied(Verified)"), "Held(RemovedByOwner), Event RemovedByOwner"),
+        (
+            "our view is from before our patch",
+            web().then_edited().in_state("Applied(Verified)").with(json!({"metadata": {"generation": 1}})),
+            "Applied(Verified)",
+        ),
         ("adopted", web().field(false).in_state("Applied(Verified)"), "Untouched"),
         ("restored", off_in("Applied(Verified)").mode("Restore"), "Intended(Restore), patch"),
         ("a new dependent", off_in("Applied(Verified)").dependent(), "Intended(Return), patch"),

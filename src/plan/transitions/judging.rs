@@ -1,6 +1,6 @@
 //! Finds the pods of a rollout, and asks `verdict` about them.
 
-use super::Step;
+use super::Advance;
 use crate::api::migration::{Entry, Progress};
 use crate::plan::Action;
 use crate::plan::evidence::PodView;
@@ -13,7 +13,7 @@ pub(super) struct Judged {
     pub progress: Progress,
 }
 
-impl<'s> Step<'s, '_> {
+impl<'s> Advance<'s, '_> {
     /// Also asks for the deletion of pods that keep a StatefulSet's rollout from going on.
     pub(super) fn judge_our_rollout(&mut self, entry: &Entry, progress: Progress, goal: Goal) -> Judged {
         if self.workload.status.pods_to_replace == 0 {

@@ -21,18 +21,18 @@ pub(super) fn advance(plan: &mut WorkloadPlan, context: &PlanContext, effects: &
         return;
     }
     let workload = plan.workload;
-    let mut step = Step { plan, workload, context, effects, withdrawn_intent: None, rollout_wait: None };
+    let mut advance = Advance { plan, workload, context, effects, withdrawn_intent: None, rollout_wait: None };
     let next = match &plan.entry {
-        Some(entry) => step.next(entry),
-        None => step.no_change_on_record(None),
+        Some(entry) => advance.next(entry),
+        None => advance.no_change_on_record(None),
     };
-    let Step { withdrawn_intent, rollout_wait, .. } = step;
+    let Advance { withdrawn_intent, rollout_wait, .. } = advance;
     plan.entry = next;
     plan.withdrawn_intent = withdrawn_intent;
     plan.rollout_wait = rollout_wait;
 
-    // If this patch arrives before the workload's controller has seen the one before it, that
-    // controller can lose its progress deadline.
+    // We give up our entry in `managedFields` only once the workload's controller has seen the new template.
+    // An earlier patch races that controller's first status write, and its progress deadline may then never fire.
     if let Some(ownership) = workload.ownership
         && workload.status.is_observed
     {
@@ -72,7 +72,7 @@ pub(super) fn stop_observing(plan: &mut WorkloadPlan) {
 }
 
 /// One workload's call of `advance`. Each method takes the entry before, and returns the entry after.
-struct Step<'s, 'a> {
+struct Advance<'s, 'a> {
     plan: &'s WorkloadPlan<'a>,
     workload: &'a Workload,
     context: &'s PlanContext<'s>,
@@ -81,8 +81,11 @@ struct Step<'s, 'a> {
     rollout_wait: Option<RolloutWait>,
 }
 
-impl Step<'_, '_> {
+impl Advance<'_, '_> {
     /// `None` means that the workload is untouched again, as when its owner has set the field.
+    ///
+    /// A state may call this again for the state that it moves to. That ends, because each such move takes
+    /// in something that has happened to the workload, and the workload doesn't change during a plan.
     fn next(&mut self, entry: &Entry) -> Option<Entry> {
         match &entry.migration {
             Migration::Idle | Migration::Withdrawn => self.no_change_on_record(Some(entry)),
@@ -124,12 +127,6 @@ fn entry_for(workload: &Workload, migration: Migration, last: Option<&Entry>) ->
 }
 
 fn removed_by_owner(workload: &Workload, last: Option<&Entry>) -> Entry {
-    use_up_retry_annotation(entry_for(workload, Migration::Held(Hold::RemovedByOwner), last), workload)
-}
-
-/// A retry annotation that is already there must not lift a new hold. One left in Git would loop for ever.
-fn use_up_retry_annotation(entry: Entry, workload: &Workload) -> Entry {
-    let attempt = workload.retry_annotation.as_ref().and_then(|value| value.parse::<u32>().ok());
-    let used = attempt.map_or(0, |attempt| attempt.saturating_sub(1));
-    Entry { retries: entry.retries.max(used), ..entry }
+    let held = entry_for(workload, Migration::Held(Hold::RemovedByOwner), last);
+    held.with_retry_used_up(workload.retry_annotation.as_deref())
 }

@@ -1,7 +1,7 @@
 //! Transitions from the states in which a change of ours, or its undo, is under way.
 
 use super::judging::Judged;
-use super::{Step, use_up_retry_annotation, withdraw};
+use super::{Advance, withdraw};
 use crate::api::migration::{
     Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Progress, Terms, Timing, Undo,
 };
@@ -9,7 +9,7 @@ use crate::api::report::Level;
 use crate::plan::verdict::{Goal, RolloutWait, Verdict};
 use crate::plan::{Patch, events};
 
-impl Step<'_, '_> {
+impl Advance<'_, '_> {
     pub(super) fn intended(&mut self, entry: &Entry, change: Change, terms: Terms, timing: Timing) -> Option<Entry> {
         let patch = Patch::from(change);
         if self.workload.links_field == patch.field_after() {
@@ -21,9 +21,9 @@ impl Step<'_, '_> {
             return None;
         }
         let Some(operator) = self.context.operator() else { return Some(entry.clone()) };
-        if let Some(held) = operator.starts_held {
+        if let Some(blocked) = operator.starts_blocked {
             // The patch may have landed unseen, so the intent keeps its slot.
-            self.rollout_wait = Some(RolloutWait::StartsHeld(held));
+            self.rollout_wait = Some(RolloutWait::StartsBlocked(blocked));
             return Some(entry.clone());
         }
         if change == Change::Disable && self.workload.generation != entry.generation {
@@ -44,6 +44,11 @@ impl Step<'_, '_> {
     }
 
     pub(super) fn rolling(&mut self, entry: &Entry, change: Change, terms: Terms, progress: Progress) -> Option<Entry> {
+        // An undo is sent even if the report can't be written. Only our own patch makes us a field manager.
+        if change == Change::Restore && self.workload.ownership.is_some() && !self.is_new_release(entry) {
+            let undo = Undo::Restore(Failure { cause: FailureCause::Crashed, detail: None });
+            return self.undo_intended(entry, &undo, terms, progress.timing);
+        }
         if self.has_owner_stepped_in(entry, change.into()) {
             let migration = match change {
                 Change::Disable => self.start_observing(),
@@ -64,9 +69,13 @@ impl Step<'_, '_> {
             (Verdict::Failed(failure), Change::Restore) => {
                 self.intend_undo(entry, Undo::Restore(failure), terms, progress.timing)
             }
-            (Verdict::Passed, Change::Disable) => self.finish(still_rolling, self.state_after_soak()),
+            (Verdict::Passed, Change::Disable) => {
+                self.finish_once_field_is_unowned(still_rolling, self.state_after_pass())
+            }
             // A dependent needs its links whether or not its pods came up, so a return is never undone.
-            (Verdict::Passed, Change::Restore) | (_, Change::Return) => self.finish(still_rolling, Migration::Idle),
+            (Verdict::Passed, Change::Restore) | (_, Change::Return) => {
+                self.finish_once_field_is_unowned(still_rolling, Migration::Idle)
+            }
         })
     }
 
@@ -75,7 +84,7 @@ impl Step<'_, '_> {
         if self.workload.links_field == patch.field_after() {
             let progress = Box::new(Progress::starting(timing, self.context.now()));
             let migration = Migration::Undoing { undo: undo.clone(), terms, progress };
-            let undoing = use_up_retry_annotation(Entry { migration, ..*entry }, self.workload);
+            let undoing = Entry { migration, ..*entry }.with_retry_used_up(self.workload.retry_annotation.as_deref());
             self.effects.events.push(events::undo_landed(self.workload, self.context, &undoing));
             return self.next(&undoing);
         }
@@ -113,7 +122,7 @@ impl Step<'_, '_> {
         Some(match verdict {
             Verdict::Wait(wait) => self.wait(still_undoing, wait),
             // There is nothing more to try if the undo fails too.
-            Verdict::Passed | Verdict::Failed(_) => self.finish(still_undoing, held),
+            Verdict::Passed | Verdict::Failed(_) => self.finish_once_field_is_unowned(still_undoing, held),
         })
     }
 
@@ -133,7 +142,7 @@ impl Step<'_, '_> {
     }
 
     /// A rollout is finished only once the owner can set the field without a conflict.
-    fn finish(&mut self, still_open: Entry, finished: Migration) -> Entry {
+    fn finish_once_field_is_unowned(&mut self, still_open: Entry, finished: Migration) -> Entry {
         if self.workload.ownership.is_some() {
             self.wait(still_open, RolloutWait::OwnershipRelease)
         } else {

@@ -1,7 +1,7 @@
 //! Transitions from the states in which no change of ours is under way.
 
 use super::judging::Judged;
-use super::{Step, entry_for};
+use super::{Advance, entry_for};
 use crate::api::RETURNED;
 use crate::api::migration::{Change, Entry, Hold, Migration, Outcome, Progress, Terms};
 use crate::api::policy::{Kind, Mode};
@@ -10,7 +10,7 @@ use crate::inventory::workload::LinksField;
 use crate::plan::events;
 use crate::plan::verdict::Verdict;
 
-impl Step<'_, '_> {
+impl Advance<'_, '_> {
     /// The ledger knows of no `false` of ours on this workload. The workload itself may show otherwise.
     pub(super) fn no_change_on_record(&mut self, entry: Option<&Entry>) -> Option<Entry> {
         let workload = self.workload;
@@ -52,7 +52,7 @@ impl Step<'_, '_> {
             Verdict::Wait(wait) => {
                 self.wait(Entry { migration: Migration::Observing(Box::new(progress)), generation, ..*entry }, wait)
             }
-            Verdict::Passed => self.move_to(self.state_after_soak(), entry),
+            Verdict::Passed => self.move_to(self.state_after_pass(), entry),
             Verdict::Failed(failure) => {
                 let detail = failure.detail.unwrap_or_default();
                 let failed = self.move_to_applied(Outcome::ReleaseFailed { detail }, entry);
@@ -126,7 +126,7 @@ impl Step<'_, '_> {
     }
 
     /// Where a workload stands once its rollout with links off has passed, or had no pods to replace.
-    pub(super) fn state_after_soak(&self) -> Migration {
+    pub(super) fn state_after_pass(&self) -> Migration {
         let status = &self.workload.status;
         let spares_some_pods = status.pods_to_replace < status.desired;
         if self.workload.kind == Kind::CronJob {
