@@ -143,16 +143,27 @@ spec:
                     maximum: 10000.0
                     minimum: 1.0
                     type: integer
+                  probationSeconds:
+                    default: 1800
+                    description: >-
+                      For this long after the soak, a workload that falls into a crash loop is still
+                      rolled back. 0 turns that off.
+                    format: int32
+                    maximum: 604800.0
+                    minimum: 0.0
+                    type: integer
                   progressDeadlineSeconds:
                     default: 600
-                    description: With no progress for this long, the change has failed and is rolled back.
+                    description: >-
+                      With no progress for this long, the change is undone. The workload's
+                      minReadySeconds and termination grace period are added.
                     format: int32
                     maximum: 86400.0
                     minimum: 1.0
                     type: integer
                   soakSeconds:
                     default: 60
-                    description: How long the new pods must stay ready, with no restart.
+                    description: How long the new pods must stay ready, with no crash.
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0
@@ -326,7 +337,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: Ready, Stalled, Complete and WithinThresholds.
+                description: Ready, Stalled, Complete, Degraded and WithinThresholds.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -654,16 +665,27 @@ spec:
                     maximum: 10000.0
                     minimum: 1.0
                     type: integer
+                  probationSeconds:
+                    default: 1800
+                    description: >-
+                      For this long after the soak, a workload that falls into a crash loop is still
+                      rolled back. 0 turns that off.
+                    format: int32
+                    maximum: 604800.0
+                    minimum: 0.0
+                    type: integer
                   progressDeadlineSeconds:
                     default: 600
-                    description: With no progress for this long, the change has failed and is rolled back.
+                    description: >-
+                      With no progress for this long, the change is undone. The workload's
+                      minReadySeconds and termination grace period are added.
                     format: int32
                     maximum: 86400.0
                     minimum: 1.0
                     type: integer
                   soakSeconds:
                     default: 60
-                    description: How long the new pods must stay ready, with no restart.
+                    description: How long the new pods must stay ready, with no crash.
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0
@@ -833,7 +855,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, Stalled, Complete and WithinThresholds.
+                description: Ready, Stalled, Complete, Degraded and WithinThresholds.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1145,14 +1167,7 @@ spec:
                 items:
                   properties:
                     kind:
-                      description: The workload's kind.
-                      enum:
-                      - Deployment
-                      - StatefulSet
-                      - DaemonSet
-                      - CronJob
-                      - Job
-                      - Pod
+                      description: The workload's kind. It may be any kind that controls pods.
                       type: string
                     message:
                       description: What the reader can do about it.
@@ -1163,8 +1178,11 @@ spec:
                     reason:
                       description: Why, where the state has more than one cause.
                       enum:
+                      - Failing
                       - Crashed
                       - ProgressDeadlineExceeded
+                      - JobFailed
+                      - Blocked
                       - StillDown
                       - Dependent
                       - Explicit
@@ -1185,6 +1203,7 @@ spec:
                       - TemplateOnly
                       - Unverified
                       - Verified
+                      - PodsAlreadyOff
                       - null
                       nullable: true
                       type: string

@@ -80,14 +80,14 @@ fn a_migration_survives_a_watch_that_hangs() {
 fn a_migration_survives_throttling_errors_hangs_and_lost_replies() {
     let env = TestEnv::new("flaky");
     let _operator = start_migration(&env, "--request-timeout 2s");
-    // Each kind of write, and the list of pods, meets each fault in turn and then gets through.
+    // Each kind of write meets each fault in turn and then gets through.
     let faults = [Fault::Fail(429), Fault::Fail(500), Fault::Hang, Fault::DropReply];
     let mut remaining_faults = HashMap::new();
     env.proxy.set_rule(move |call| {
-        if !call.is_write() && !call.url.contains("/pods") {
+        if !call.is_write() {
             return None;
         }
-        let resources = ["/deployments", "/events", "/servicelinkreports", "/status", "/pods"];
+        let resources = ["/deployments", "/events", "/servicelinkreports", "/status"];
         let resource = resources.into_iter().find(|resource| call.url.contains(resource));
         remaining_faults.entry((resource, call.is_restart())).or_insert(faults.into_iter()).next()
     });

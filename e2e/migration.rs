@@ -146,10 +146,7 @@ fn a_workload_that_a_canary_controller_points_at_is_left_alone() {
         ("argoproj.io", "v1alpha1", "Rollout", "rollouts", "workloadRef", "by-argo"),
         ("flagger.app", "v1beta1", "Canary", "canaries", "targetRef", "by-flagger"),
     ] {
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
-        let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
-        env.create([json!({"kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec})]);
+        env.create([custom_kind(group, version, kind, plural)]);
         let canary = json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": "x"}, "spec": {field: {"kind": "Deployment", "name": target}}});
         let path = format!("/apis/{group}/{version}/namespaces/canaries/{plural}");
         wait_ok("the CRD to be served", || env.cluster.call("POST", &path, Some(&canary)));

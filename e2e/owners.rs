@@ -162,7 +162,7 @@ fn an_owners_release_that_fails_during_the_soak_is_reported_and_not_undone() {
     let operator = start_soak(&env);
     env.patch("Deployment/web", deployment("web").with_behaviour(Behaviour::CrashesWithoutLinks));
     assert_contains(&env.wait_for_events("FailedWithLinksOff", 1)[0], "kubectl patch -n soak deployment/web");
-    env.wait_for_state("web", "Applied/Unverified");
+    env.wait_for_state("web", "Applied/Failing");
     env.force_passes(&operator);
     assert_eq!(env.proxy.restarts(), ["web"]);
 }

@@ -5,7 +5,6 @@ use serde_json::json;
 
 use crate::harness::objects::*;
 use crate::harness::operator::Operator;
-use crate::harness::proxy::Fault;
 use crate::harness::test_env::{POLICY, TestEnv};
 use crate::harness::{assert_contains, wait_eq, wait_until};
 
@@ -143,7 +142,7 @@ fn start_rollout_with_pods_hidden(name: &str) -> (TestEnv, Operator) {
     let env = TestEnv::new(name);
     deploy_fragile_and_healthy(&env);
     env.create([policy("Enforce").with(rollout_spec(json!({"maxFailures": 5})))]);
-    env.proxy.inject(Fault::Fail(503), |call| call.url.contains("/pods"));
+    env.proxy.delay_watches("/pods");
     let operator = env.start_operator("");
     wait_eq("the restarts", || env.proxy.restarts(), ["a"]);
     (env, operator)

@@ -25,7 +25,12 @@ impl Upgrade {
     }
 
     fn start_with_flags(recording: &str, flags: &str) -> Self {
-        let env = TestEnv::new(&format!("upgrade-{recording}"));
+        Self::start_as(recording, recording, flags)
+    }
+
+    /// Tests that share a recording each need a `name` of their own.
+    fn start_as(recording: &str, name: &str, flags: &str) -> Self {
+        let env = TestEnv::new(&format!("upgrade-{name}"));
         let stored = recording::replay(&env, recording);
         let operator = env.start_operator(flags);
         env.force_passes(&operator);
@@ -46,7 +51,9 @@ impl Upgrade {
     fn assert_entries_keep(&self, fields: &[&str]) {
         let entries = self.env.report()["ledger"]["entries"].take();
         for (uid, stored) in &self.stored {
-            for field in fields {
+            // A restore that has been sent still has the reason of the state before it, which nothing reads again.
+            let has_spent_reason = stored["phase"] == "Restoring" && stored["run"]["patched"] == true;
+            for field in fields.iter().filter(|field| !has_spent_reason || **field != "reason") {
                 assert_eq!(entries[uid][field], stored[field], "the {field} of {stored} changed: {}", entries[uid]);
             }
         }
@@ -101,11 +108,25 @@ fn finished_changes_are_left_as_they_are() {
     upgrade.assert_undisturbed(&[
         ("verified", "Applied/Verified"),
         ("unverified", "Applied/Unverified"),
-        ("failed-release", "Applied/Unverified"),
+        ("failed-release", "Applied/Failing"),
         ("template-only", "Applied/TemplateOnly"),
         ("nightly", "Applied/Unverified"),
     ]);
-    assert_contains(&upgrade.env.wait_for_state("failed-release", "Applied/Unverified"), "exited with code 7");
+    assert_contains(&upgrade.env.wait_for_state("failed-release", "Applied/Failing"), "exited with code 7");
+}
+
+#[test]
+fn a_workload_that_was_verified_does_not_go_on_probation() {
+    let Upgrade { env, operator, .. } = Upgrade::start_as("changed", "no-probation", "");
+    for pod in env.pods("verified") {
+        fake_kubelet::crash_loop(&env.cluster, &pod);
+    }
+    // The watch delivers pods in order, so by this finding the operator has seen the crash loop.
+    env.create([workload("Pod", "later").with_container(json!({"args": ["--port", "$LATER_PORT"]})), service("later")]);
+    operator.wait_for_metric("namespace_collisions", 1.0);
+    env.force_passes(&operator);
+    assert!(!env.wait_for_state("verified", "Applied/Verified").contains("on probation"));
+    env.proxy.assert_no_restarts();
 }
 
 #[test]

@@ -47,9 +47,12 @@ rules:
   - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
   - {apiGroups: [flagger.app], resources: [canaries], verbs: [list, watch]}
-  # For verdicts, and to recognise an owner's rollback.
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [apps], resources: [replicasets, controllerrevisions], verbs: [list]}
+  # Pods are the evidence. ReplicaSets and Jobs lead from a pod to its workload.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  # To recognise an owner's rollback.
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - apiGroups: [servicelinks.dev]
     resources: [servicelinkpolicies, clusterservicelinkpolicies]

@@ -14,14 +14,22 @@ use super::objects::Manifest;
 
 /// The pod annotation that holds a `Behaviour`. A pod without it is ready at once.
 pub const ANNOTATION: &str = "fake-kubelet";
+/// The pod annotation that names a node, `one` or `two`, on which a DaemonSet's pod never starts.
+pub const DEAD_NODE: &str = "fake-kubelet-dead-node";
 
 #[derive(Serialize, Deserialize, Clone, Copy)]
 pub enum Behaviour {
     AlwaysCrashes,
     CrashesWithLinks,
     CrashesWithoutLinks,
+    /// It has crashed three times by the time that it is first seen.
+    CrashLoopsWithoutLinks,
     /// It runs, but is never ready.
     HangsWithoutLinks,
+    /// As if the registry had gone down just before links were turned off.
+    CantPullWithoutLinks,
+    /// For the pod of a Job, which otherwise succeeds at once.
+    FailsWithoutLinks,
     /// It stays `Pending` for a moment, so that a test can see two rollouts overlap.
     StartsSlowly,
 }
@@ -31,6 +39,9 @@ enum Health {
     Ready,
     Unready,
     Crashed,
+    CrashLoop,
+    CantPull,
+    Ended { code: i32 },
 }
 
 /// Registers two nodes, and reports on every pending pod from now on.
@@ -52,8 +63,13 @@ pub fn make_ready(cluster: &Cluster, pod: &Value) {
     RUNTIME.block_on(write_status(&cluster.client, pod, Health::Ready));
 }
 
+/// Puts a pod that is running into a crash loop.
+pub fn crash_loop(cluster: &Cluster, pod: &Value) {
+    RUNTIME.block_on(write_status(&cluster.client, pod, Health::CrashLoop));
+}
+
 async fn report(client: kube::Client, pod: Value) {
-    if pod["status"]["phase"] != "Pending" {
+    if pod["status"]["phase"] != "Pending" || pod["status"]["containerStatuses"].is_array() || is_on_dead_node(&pod) {
         return;
     }
     let has_links = pod["spec"]["enableServiceLinks"] == true;
@@ -61,7 +77,10 @@ async fn report(client: kube::Client, pod: Value) {
         Some(Behaviour::AlwaysCrashes) => Health::Crashed,
         Some(Behaviour::CrashesWithLinks) if has_links => Health::Crashed,
         Some(Behaviour::CrashesWithoutLinks) if !has_links => Health::Crashed,
+        Some(Behaviour::CrashLoopsWithoutLinks) if !has_links => Health::CrashLoop,
         Some(Behaviour::HangsWithoutLinks) if !has_links => Health::Unready,
+        Some(Behaviour::CantPullWithoutLinks) if !has_links => Health::CantPull,
+        Some(Behaviour::FailsWithoutLinks) => Health::Ended { code: if has_links { 0 } else { 7 } },
         Some(Behaviour::StartsSlowly) => {
             tokio::time::sleep(Duration::from_millis(300)).await;
             Health::Ready
@@ -71,17 +90,38 @@ async fn report(client: kube::Client, pod: Value) {
     write_status(&client, &pod, health).await;
 }
 
+/// The DaemonSet controller names a pod's node in its affinity, and there is no scheduler to bind it.
+fn is_on_dead_node(pod: &Value) -> bool {
+    let node = pod["metadata"]["annotations"][DEAD_NODE].as_str();
+    node.is_some_and(|node| pod["spec"]["affinity"].to_string().contains(&format!("[\"{node}\"]")))
+}
+
+fn container_status(container: &Value, health: Health) -> Value {
+    let crash = json!({"terminated": {"exitCode": 7, "reason": "Error"}});
+    let waiting = |reason: &str| json!({"running": null, "waiting": {"reason": reason}});
+    let status = json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": health == Health::Ready, "restartCount": 0, "state": {"running": {}}});
+    status.with(match health {
+        Health::Ready | Health::Unready => json!({}),
+        Health::Crashed => json!({"restartCount": 1, "lastState": crash}),
+        Health::CrashLoop => json!({"restartCount": 3, "lastState": crash, "state": waiting("CrashLoopBackOff")}),
+        Health::CantPull => json!({"state": waiting("ImagePullBackOff")}),
+        Health::Ended { code } => json!({"state": {"running": null, "terminated": {"exitCode": code}}}),
+    })
+}
+
 async fn write_status(client: &kube::Client, pod: &Value, health: Health) {
     let is_ready = health == Health::Ready;
-    let container_status = |container: &Value| {
-        let status = json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": is_ready, "restartCount": 0, "state": {"running": {}}});
-        let crash = json!({"restartCount": 1, "lastState": {"terminated": {"exitCode": 7, "reason": "Error"}}});
-        if health == Health::Crashed { status.with(crash) } else { status }
+    let containers = pod["spec"]["containers"].items().iter().map(|container| container_status(container, health));
+    let phase = match health {
+        Health::CantPull => "Pending",
+        Health::Ended { code: 0 } => "Succeeded",
+        Health::Ended { .. } => "Failed",
+        _ => "Running",
     };
     let status = json!({
-        "phase": "Running",
+        "phase": phase,
         "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())}],
-        "containerStatuses": Value::from_iter(pod["spec"]["containers"].items().iter().map(container_status)),
+        "containerStatuses": Value::from_iter(containers),
     });
     let path =
         format!("{}/{}/status", collection("Pod", pod["metadata"]["namespace"].text()), pod["metadata"]["name"].text());

@@ -136,6 +136,25 @@ pub fn config_map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
 }
 
+/// The namespace's quota. `hard` gives the limits.
+pub fn quota(hard: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team"}, "spec": {"hard": hard}})
+}
+
+/// A CRD whose objects may hold anything.
+pub fn custom_kind(group: &str, version: &str, kind: &str, plural: &str) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+    let spec =
+        json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
+    json!({"kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec})
+}
+
+/// A CronJob that never runs by itself, and whose Jobs have one try.
+pub fn cron_job(name: &str) -> Value {
+    workload("CronJob", name).with(json!({"spec": {"jobTemplate": {"spec": {"backoffLimit": 0}}}}))
+}
+
 pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, call, collection};
-use super::objects::{Manifest, namespace, parse_yaml};
+use super::objects::{Manifest, namespace, parse_yaml, quota};
 use super::operator::Operator;
 use super::proxy::Proxy;
 use super::{Output, RUNTIME, binary, run, servicelinks, tool, wait_ok, wait_until};
@@ -318,6 +318,40 @@ impl TestEnv {
         wait_until(&format!("{workload} to roll out"), || self.get(workload), is_rolled_out);
     }
 
+    /// Waits until a workload has this many pods that are Ready, and that have links or don't.
+    #[track_caller]
+    pub fn wait_for_ready_pods(&self, app: &str, has_links: bool, count: usize) -> Vec<Value> {
+        let look = || self.pods(app).into_iter().filter(|pod| pod.links() == Some(has_links) && is_ready(pod));
+        wait_until(&format!("{count} ready pods of {app}"), || Vec::from_iter(look()), |pods| pods.len() == count)
+    }
+
+    /// Creates the namespace's quota, and waits until the API server enforces it.
+    pub fn set_quota(&self, hard: Value) {
+        self.create([quota(hard)]);
+        wait_until(
+            "the quota's status",
+            || self.get("ResourceQuota/team"),
+            |quota| quota["status"]["used"].is_object(),
+        );
+    }
+
+    /// Starts a Job from a CronJob's template, and waits until it has ended.
+    #[track_caller]
+    pub fn run_job(&self, cron_job: &str, name: &str) {
+        self.kubectl(&format!("create job {name} --from cronjob/{cron_job}"));
+        let is_end = |condition: &Value| condition["type"] == "Complete" || condition["type"] == "Failed";
+        let status = || self.get(&format!("Job/{name}"))["status"].take();
+        wait_until("the Job to end", status, |status| status["conditions"].items().iter().any(is_end));
+    }
+
+    /// Waits for the metric that counts the namespace's workloads in a `State` or `State/Reason`.
+    #[track_caller]
+    pub fn wait_for_count(&self, operator: &Operator, state: &str, count: u32) {
+        let (state, reason) = state.split_once('/').unwrap_or((state, ""));
+        let series = format!("workloads{{namespace=\"{}\",state=\"{state}\",reason=\"{reason}\"", self.name);
+        operator.wait_for_metric(&series, count.into());
+    }
+
     /// Waits for `count` Events with this reason, and returns their messages. It fails if there are more.
     #[track_caller]
     pub fn wait_for_events(&self, reason: &str, count: usize) -> Vec<String> {
@@ -347,12 +381,28 @@ impl TestEnv {
     }
 }
 
+/// Every operator lists the whole cluster as it starts, so what a test left behind would slow all the later ones.
+impl Drop for TestEnv {
+    fn drop(&mut self) {
+        let workloads = ["CronJob", "Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Pod"];
+        for kind in workloads.into_iter().chain(["Service", "ConfigMap", "ServiceLinkPolicy", "ServiceLinkReport"]) {
+            // Some tests have taken away the CRDs, or the namespace itself.
+            let _ = self.cluster.call("DELETE", &collection(kind, &self.name), None);
+        }
+    }
+}
+
 /// The `State` or `State/Reason` of a report's row.
-fn state_of(row: &Value) -> String {
+pub fn state_of(row: &Value) -> String {
     match row["reason"].as_str() {
         Some(reason) => format!("{}/{reason}", row["state"].text()),
         None => row["state"].text().into(),
     }
+}
+
+fn is_ready(pod: &Value) -> bool {
+    let conditions = pod["status"]["conditions"].items();
+    conditions.iter().any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 fn is_rolled_out(workload: &Value) -> bool {

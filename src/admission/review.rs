@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::api::policy::Kind;
 use crate::api::{CHANGED, NAME, PROBE, RETURNED};
 use crate::checks::ingest::{ingest, workload_object};
+use crate::inventory::owners::Controller;
 use crate::inventory::resource::Resource;
 use crate::inventory::workload::{LinksField, Workload};
 use crate::inventory::{Inventory, Record};
@@ -18,7 +19,7 @@ use crate::links::Str;
 use crate::links::variables::LinkedService;
 use crate::plan::Settings;
 use crate::plan::admission::{Admission, Decision};
-use crate::plan::evidence::Revision;
+use crate::plan::revisions::Revision;
 
 /// The API server cuts warnings to this length once there are 4,096 characters of them.
 const WARNING_BYTES: usize = 256;
@@ -63,6 +64,7 @@ enum Subject {
     /// `parent` is the workload that the Pod comes from, if that is of a kind that we watch.
     CreatePod {
         pod: Box<Workload>,
+        controller: Controller,
         parent: Option<(Kind, Str)>,
     },
 }
@@ -121,9 +123,9 @@ impl Review {
             }
             (Subject::Create(new), Some(admission)) => (new, admission.create(new), admission),
             (Subject::Update { new, old }, Some(admission)) => (new, admission.update(new, old, revisions), admission),
-            (Subject::CreatePod { pod, parent }, Some(admission)) => {
+            (Subject::CreatePod { pod, controller, parent }, Some(admission)) => {
                 let parent = parent.as_ref().map(|(kind, name)| (*kind, name.as_str()));
-                (pod, admission.create_pod(pod, parent), admission)
+                (pod, admission.create_pod(pod, controller, parent), admission)
             }
         };
         let warnings = admission.workload_warnings(workload, self.old(), decision);
@@ -243,5 +245,5 @@ fn pod(object: &RawValue) -> Option<Subject> {
             }
             _ => None,
         };
-    Some(Subject::CreatePod { pod, parent })
+    Some(Subject::CreatePod { pod, controller: Controller::of_pod(meta), parent })
 }

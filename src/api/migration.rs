@@ -8,6 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
+use super::baseline::Baseline;
 use super::ledger::StoredEntry;
 use super::report::Reason;
 
@@ -61,6 +62,9 @@ pub enum Migration {
     Applied(Outcome),
     /// We don't repeat the change until the owner sets the field or asks for a retry.
     Held(Hold),
+    /// We can't change its template, and our webhook has turned links off in its Pods instead. We may know it
+    /// only by those, so the entry outlives them: `gone_since` is when the last one went, in Unix seconds.
+    PodsChanged { outcome: PodsOutcome, gone_since: Option<i64> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
@@ -83,18 +87,48 @@ pub enum Undo {
 /// What is known of a workload's pods with links off.
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]
 pub enum Outcome {
-    /// They ran well.
+    /// They have passed the soak, and a failure may still be put down to our change.
+    OnProbation(Probation),
+    /// They ran well, and no later failure is put down to our change.
     Verified,
-    /// It had no replicas. Its first pods are soaked like any rollout of ours.
+    /// It had no replicas, or is a CronJob. Its first pods or its first Job are judged like any rollout of ours.
     NoPodsYet,
     /// Old pods remain, under `OnDelete` or a partition.
     TemplateOnly,
-    /// The owner's release failed, which is not ours to undo.
-    ReleaseFailed { detail: Box<str> },
+    /// It is failing, and has not been rolled back. `probation` is set if it failed on probation.
+    Failing { detail: Box<str>, probation: Option<Probation> },
     /// Our change failed at `OverLimit`, where no pod with links starts. It is judged again when the level falls.
     DownAtLimit { detail: Option<Box<str>> },
-    /// The stored entry doesn't say whose rollout this was, so it is never rolled back.
+    /// It is never rolled back. Either it is a CronJob that was failing before our change, or the stored entry
+    /// doesn't say whose rollout this was.
     Unjudged,
+}
+
+/// This is stored as it is, so its fields are part of the ledger's format.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Probation {
+    /// Unix seconds. It lasts for the policy's `probationSeconds` from here.
+    pub since: i64,
+    /// The rollout was ours, and was no heal. To undo a heal would only bring the first failure back.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub may_roll_back: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Box<Baseline>>,
+}
+
+/// What is known of Pods that our webhook has changed.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+pub enum PodsOutcome {
+    /// One ran well through its probation, so no later failure is put down to our change.
+    Verified,
+    Failing {
+        detail: Box<str>,
+    },
+    /// They failed. As while they were failing, the webhook leaves new ones alone until a retry.
+    Held {
+        detail: Box<str>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]
@@ -118,17 +152,23 @@ pub struct Failure {
 pub enum FailureCause {
     Crashed,
     ProgressDeadlineExceeded,
+    /// A CronJob's first Job failed, where the one before had succeeded.
+    JobFailed,
+    /// The rollout could not go on, for a reason that is not links.
+    Blocked,
     /// The workload was down before our change, and the change didn't cure it.
     StillDown,
 }
 
 /// How a change was started. Its undo keeps the same terms.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
     /// It restarts pods, and so counts toward `maxConcurrent`.
     pub takes_slot: bool,
     /// The workload was down before we touched it.
     pub is_heal: bool,
+    /// `None` if the change restarts nothing, or if we didn't see the pods before it.
+    pub baseline: Option<Box<Baseline>>,
 }
 
 /// A copy of the policy's settings, so that a rollout can be judged after its policy is deleted.
@@ -150,8 +190,10 @@ pub struct Progress {
     pub last_progress_at: i64,
     /// The soak runs from here.
     pub all_ready_since: Option<i64>,
-    /// A pod has already turned unready during the soak once.
-    pub soak_was_interrupted: bool,
+    /// Since when the soak has been short of ready pods, as while an evicted one is replaced.
+    pub short_since: Option<i64>,
+    /// How many times the soak has started again, because a pod turned unready.
+    pub interruptions: u32,
 }
 
 impl Progress {
@@ -162,35 +204,26 @@ impl Progress {
             most_ready: Some(0),
             last_progress_at: now,
             all_ready_since: None,
-            soak_was_interrupted: false,
+            short_since: None,
+            interruptions: 0,
         }
     }
 }
 
 impl Migration {
     /// The terms of a change or an undo that is not finished yet.
-    pub fn open_terms(&self) -> Option<Terms> {
+    pub fn open_terms(&self) -> Option<&Terms> {
         match self {
             Self::Intended { terms, .. }
             | Self::Rolling { terms, .. }
             | Self::UndoIntended { terms, .. }
-            | Self::Undoing { terms, .. } => Some(*terms),
-            Self::Idle | Self::Withdrawn | Self::Observing(_) | Self::Applied(_) | Self::Held(_) => None,
+            | Self::Undoing { terms, .. } => Some(terms),
+            _ => None,
         }
     }
 
     pub fn takes_slot(&self) -> bool {
         self.open_terms().is_some_and(|terms| terms.takes_slot)
-    }
-
-    /// The progress of a rollout whose pods we are watching.
-    pub fn progress(&self) -> Option<&Progress> {
-        match self {
-            Self::Rolling { progress, .. } | Self::Undoing { progress, .. } | Self::Observing(progress) => {
-                Some(progress)
-            }
-            _ => None,
-        }
     }
 
     /// The failure that is being undone, or that the workload is held for.
@@ -216,6 +249,7 @@ impl fmt::Display for Migration {
             Self::Undoing { undo, .. } => ("Undoing", undo.into()),
             Self::Applied(outcome) => ("Applied", outcome.into()),
             Self::Held(hold) => ("Held", hold.into()),
+            Self::PodsChanged { outcome, .. } => ("PodsChanged", outcome.into()),
         };
         write!(out, "{state}({which})")
     }
@@ -237,8 +271,9 @@ impl Outcome {
     /// The reason that a report gives with the state `Applied`.
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Verified => Reason::Verified,
-            Self::NoPodsYet | Self::ReleaseFailed { .. } | Self::Unjudged => Reason::Unverified,
+            Self::OnProbation(_) | Self::Verified => Reason::Verified,
+            Self::NoPodsYet | Self::Unjudged => Reason::Unverified,
+            Self::Failing { .. } => Reason::Failing,
             Self::TemplateOnly => Reason::TemplateOnly,
             Self::DownAtLimit { .. } => Reason::StillDown,
         }
@@ -250,7 +285,14 @@ impl FailureCause {
         match self {
             Self::Crashed => Reason::Crashed,
             Self::ProgressDeadlineExceeded => Reason::ProgressDeadlineExceeded,
+            Self::JobFailed => Reason::JobFailed,
+            Self::Blocked => Reason::Blocked,
             Self::StillDown => Reason::StillDown,
         }
+    }
+
+    /// Whether it counts toward `maxFailures`. The others either restarted nothing, or were not our doing.
+    pub fn is_counted(self) -> bool {
+        matches!(self, Self::Crashed | Self::ProgressDeadlineExceeded)
     }
 }

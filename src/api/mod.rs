@@ -1,5 +1,6 @@
 //! The public contract: the custom resources, and the names that appear in them.
 
+pub mod baseline;
 pub mod error;
 pub mod finding;
 pub mod ledger;

@@ -257,10 +257,13 @@ pub struct Rollout {
     /// How many workloads of one namespace may roll at once.
     #[schemars(range(min = 1, max = 1000))]
     pub max_concurrent: i32,
-    /// How long the new pods must stay ready, with no restart.
+    /// How long the new pods must stay ready, with no crash.
     #[schemars(range(min = 0, max = 86400))]
     pub soak_seconds: i32,
-    /// With no progress for this long, the change has failed and is rolled back.
+    /// For this long after the soak, a workload that falls into a crash loop is still rolled back. 0 turns that off.
+    #[schemars(range(min = 0, max = 604800))]
+    pub probation_seconds: i32,
+    /// With no progress for this long, the change is undone. The workload's minReadySeconds and termination grace period are added.
     #[schemars(range(min = 1, max = 86400))]
     pub progress_deadline_seconds: i32,
     /// Start nothing in a namespace while this many of its workloads stand RolledBack.
@@ -278,6 +281,7 @@ impl Default for Rollout {
         Self {
             max_concurrent: 1,
             soak_seconds: 60,
+            probation_seconds: 1800,
             progress_deadline_seconds: 600,
             max_failures: 1,
             downtime: Downtime::Forbid,

@@ -8,7 +8,6 @@ use strum::{Display, IntoStaticStr};
 
 use super::finding::Finding;
 use super::ledger::Ledger;
-use super::policy::Kind;
 
 /// A stored report lists no more workloads, and no more findings, than this.
 pub const LIST_CAP: usize = 200;
@@ -115,8 +114,8 @@ impl Limits {
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 pub struct WorkloadReport {
-    /// The workload's kind.
-    pub kind: Kind,
+    /// The workload's kind. It may be any kind that controls pods.
+    pub kind: String,
     /// The workload's name.
     pub name: String,
     /// Where the workload stands.
@@ -126,6 +125,16 @@ pub struct WorkloadReport {
     pub reason: Option<Reason>,
     /// What the reader can do about it.
     pub message: String,
+    /// Only `scan` sets this: how a pod of the workload is failing now, for whatever cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub failing: Option<String>,
+}
+
+impl WorkloadReport {
+    pub fn is_failing_with_links_off(&self) -> bool {
+        self.state == State::Applied && matches!(self.reason, Some(Reason::Failing | Reason::StillDown))
+    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display)]
@@ -157,8 +166,11 @@ pub enum State {
     Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr,
 )]
 pub enum Reason {
+    Failing,
     Crashed,
     ProgressDeadlineExceeded,
+    JobFailed,
+    Blocked,
     StillDown,
     Dependent,
     Explicit,
@@ -179,4 +191,5 @@ pub enum Reason {
     TemplateOnly,
     Unverified,
     Verified,
+    PodsAlreadyOff,
 }

@@ -40,7 +40,7 @@ pub struct Progress {
     pub observed_generation: i64,
     /// The workloads that this policy governs, by state.
     pub workloads: Option<Counts>,
-    /// Ready, Stalled, Complete and WithinThresholds.
+    /// Ready, Stalled, Complete, Degraded and WithinThresholds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

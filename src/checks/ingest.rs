@@ -13,7 +13,11 @@ use crate::api::policy::{Kind, PolicySpec};
 use crate::inventory::config_map::{ConfigMap, ConfigMapObject};
 use crate::inventory::custom_resources::{Policy, PolicyObject, Report, ReportObject};
 use crate::inventory::object::{Meta, Object, WorkloadObject, WorkloadSpec};
+use crate::inventory::owners::{Controller, CronJobRun, ReplicaSet};
+use crate::inventory::pod::Pod;
+use crate::inventory::pod_object::PodObject;
 use crate::inventory::resource::Resource;
+use crate::inventory::rollout::Ending;
 use crate::inventory::workload::Workload;
 use crate::inventory::{Item, Labels, NamespaceMeta, Record};
 use crate::links::variables::LinkedService;
@@ -43,7 +47,9 @@ pub fn ingest<'de, D: Deserializer<'de>>(resource: Resource, object: D) -> Resul
         }
         Resource::Workload(kind) => {
             let object = workload_object(kind, object)?;
-            let record = if is_copy(resource, &object.metadata) {
+            let record = if let Some(run) = CronJobRun::new(&object).filter(|_| kind == Kind::Job) {
+                Record::CronJobRun(run)
+            } else if kind == Kind::Pod && is_copy(&object.metadata) {
                 Record::FieldFindings([].into())
             } else {
                 let found = fields::workload(notes(&object.metadata), resource, &object);
@@ -63,12 +69,18 @@ pub fn ingest<'de, D: Deserializer<'de>>(resource: Resource, object: D) -> Resul
             let Templated { metadata, mut spec, template } = Templated::deserialize(object)?;
             spec.template = template.unwrap_or(spec.template);
             let object = WorkloadObject { metadata, spec, ..Default::default() };
-            let found = if is_copy(resource, &object.metadata) {
+            let is_replica_set = resource == Resource::ReplicaSet;
+            let found = if is_replica_set && is_copy(&object.metadata) {
                 Vec::new()
             } else {
                 fields::workload(notes(&object.metadata), resource, &object)
             };
-            (object.metadata, Record::FieldFindings(found.into()))
+            let record = if is_replica_set {
+                Record::ReplicaSet(ReplicaSet::new(&object.metadata), found.into())
+            } else {
+                Record::FieldFindings(found.into())
+            };
+            (object.metadata, record)
         }
         Resource::Policy | Resource::ClusterPolicy => {
             let object = PolicyObject::deserialize(object)?;
@@ -105,9 +117,45 @@ pub fn ingest<'de, D: Deserializer<'de>>(resource: Resource, object: D) -> Resul
 }
 
 /// Made from another object's template. What is wrong with it is reported there, where it can be fixed.
-fn is_copy(resource: Resource, meta: &Meta) -> bool {
-    matches!(resource, Resource::ReplicaSet | Resource::Workload(Kind::Pod | Kind::Job))
-        && meta.controller().is_some_and(|owner| Resource::of(&owner.api_version, &owner.kind).is_some())
+fn is_copy(meta: &Meta) -> bool {
+    meta.controller().is_some_and(|owner| owner.resource().is_some())
+}
+
+/// For a Pod that the API server holds. Its spec is parsed only if we watch no template that it comes from.
+pub fn ingest_stored_pod(json: &[u8]) -> serde_json::Result<(Item, u64)> {
+    let object: PodObject = serde_json::from_slice(json)?;
+    let meta = &object.metadata;
+    let whole = || {
+        let resource = Resource::Workload(Kind::Pod);
+        let object = workload_object(Kind::Pod, &mut serde_json::Deserializer::from_slice(json))?;
+        let notes = Notes::new(resource.kind(), "");
+        let found = if is_copy(meta) { Vec::new() } else { fields::workload(notes, resource, &object) };
+        Ok::<_, serde_json::Error>(Workload::new(Kind::Pod, &object, found))
+    };
+    let controller = Controller::of_pod(meta);
+    let (mut spec, mut workload) = (None, None);
+    match controller {
+        Controller::Workload(Kind::Pod, _) => workload = Some(Box::new(as_own_workload(whole()?, &object))),
+        Controller::Workload(..) => {}
+        // The Deployment controller sets this label.
+        Controller::ReplicaSet(_) if meta.labels.contains_key("pod-template-hash") => {}
+        Controller::ReplicaSet(_) | Controller::Custom(_) => spec = Some(Box::new(whole()?.without_identity())),
+    }
+    let record = Record::Pod { pod: Pod::new(&object, controller, spec), workload };
+    Ok((Item { namespace: meta.namespace.clone(), name: meta.name.clone(), record }, meta.resource_version()))
+}
+
+fn as_own_workload(mut workload: Workload, object: &PodObject) -> Workload {
+    for finding in &mut workload.field_findings {
+        finding.name = workload.name.to_string();
+    }
+    workload.status.ending = match object.status.phase.as_str() {
+        "Succeeded" => Some(Ending::Succeeded),
+        "Failed" => Some(Ending::Failed { reason: "its phase is Failed".into() }),
+        _ => None,
+    };
+    // We never patch a Pod, so these would only make each update of it look like news.
+    Workload { resource_version: 0, template_hash: 0, ..workload }
 }
 
 /// A Pod is read as a workload whose template is itself.

@@ -1,6 +1,7 @@
 //! The rules that produce findings, with one file for each family. Nothing here does I/O.
 
 mod collisions;
+pub mod diagnosis;
 mod fields;
 pub mod ingest;
 pub mod namespace;
@@ -9,10 +10,10 @@ pub mod sysctls;
 
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::inventory::Namespace;
-use crate::inventory::pod::Container;
+use crate::inventory::template::Container;
 use crate::inventory::workload::Workload;
 use crate::links::Str;
-use crate::links::services::{API_SERVER, Links};
+use crate::links::services::{API_SERVER, Figures, Links};
 use crate::links::variables::{LinkedService, Variable};
 
 pub use self::fields::api_server_warns_of;
@@ -51,16 +52,29 @@ impl<'a> Scope<'a> {
         Self { namespace, links, api_server, generic_services }
     }
 
+    /// For a workload whose pods have links off, whatever its template says.
+    pub fn analyse_with_links_off(&self, workload: &Workload) -> Analysis {
+        self.analyse_as(workload, false)
+    }
+
     pub fn analyse(&self, workload: &Workload) -> Analysis {
+        self.analyse_as(workload, !workload.links_field.is_off())
+    }
+
+    fn analyse_as(&self, workload: &Workload, has_links: bool) -> Analysis {
         let mut analysis = Analysis::default();
-        for container in &workload.pod.containers {
-            let checked = CheckedContainer { scope: self, workload, container };
+        for container in &workload.template.containers {
+            let checked = CheckedContainer { scope: self, workload, container, has_links };
             references::check(&checked, &mut analysis);
-            if !workload.links_field.is_off() {
+            if has_links {
                 collisions::check(&checked, &mut analysis);
             }
         }
         analysis
+    }
+
+    pub fn figures(&self) -> Figures {
+        self.links.figures(self.api_server)
     }
 
     /// The Service whose link `variable` is, with its value.
@@ -101,6 +115,7 @@ struct CheckedContainer<'a> {
     scope: &'a Scope<'a>,
     workload: &'a Workload,
     container: &'a Container,
+    has_links: bool,
 }
 
 impl CheckedContainer<'_> {
@@ -140,7 +155,7 @@ impl CheckedContainer<'_> {
     }
 
     fn finding(&self, rule: Rule, severity: Severity, field: &str, message: String) -> Finding {
-        Finding::new(rule, severity, self.workload.kind.into(), &self.workload.name, self.path(field), message)
+        Finding::new(rule, severity, self.workload.kind_name(), &self.workload.name, self.path(field), message)
     }
 }
 

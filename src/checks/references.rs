@@ -4,7 +4,7 @@
 use super::{Analysis, CheckedContainer};
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::inventory::Namespace;
-use crate::inventory::pod::{ConfigMapUse, Expansion, Mention};
+use crate::inventory::template::{ConfigMapUse, Expansion, Mention};
 use crate::inventory::workload::Workload;
 use crate::links::Str;
 use crate::links::references::{Usage, Word};
@@ -93,7 +93,7 @@ struct Reference<'a> {
 impl Reference<'_> {
     fn check(&self, analysis: &mut Analysis) {
         let scope = self.checked.scope;
-        let links_are_on = !self.checked.workload.links_field.is_off();
+        let links_are_on = self.checked.has_links;
         if self.usage == Usage::Built && !scope.links.is_empty() {
             analysis.dependencies.push(self.dependency(None));
             if links_are_on {
@@ -149,7 +149,7 @@ impl Reference<'_> {
     fn dependency_finding(&self, service: &str) -> Finding {
         let Self { checked, name, within, .. } = self;
         let container = &checked.container.name;
-        let (severity, advice) = if checked.workload.links_field.is_off() {
+        let (severity, advice) = if !checked.has_links {
             (
                 Severity::Warning,
                 "Links are off, so it doesn't get it. Use the Service's DNS name, or set the variable in env.",
@@ -194,7 +194,7 @@ fn why_unresolved(checked: &CheckedContainer, mention: &Mention) -> Option<Strin
         return None;
     }
     if let Some((service, _)) = checked.scope.link(name) {
-        if !checked.workload.links_field.is_off() {
+        if checked.has_links {
             return None;
         }
         return Some(format!(
@@ -215,8 +215,8 @@ fn why_unresolved(checked: &CheckedContainer, mention: &Mention) -> Option<Strin
 /// Whether the workload could turn out to depend on a link. Admission asks this, because there a
 /// workload may arrive before its Service or ConfigMap.
 pub fn may_depend_on_links(scope: &super::Scope, workload: &Workload) -> bool {
-    workload.pod.containers.iter().any(|container| {
-        let checked = CheckedContainer { scope, workload, container };
+    workload.template.containers.iter().any(|container| {
+        let checked = CheckedContainer { scope, workload, container, has_links: true };
         container.mentions.iter().any(|mention| mention_may_need_link(&checked, mention))
             || container.config_maps.iter().any(|used| config_map_may_need_link(&checked, used))
     })

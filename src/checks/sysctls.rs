@@ -2,7 +2,7 @@
 
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::api::policy::Sysctls;
-use crate::inventory::pod::Pod;
+use crate::inventory::template::Template;
 use crate::inventory::workload::Workload;
 
 /// The minor release of Kubernetes that is assumed where the real one is not known.
@@ -65,18 +65,18 @@ pub fn validate(lists: &Sysctls) -> Result<(), String> {
 pub fn check(workload: &Workload, lists: &Sysctls, minor: Option<u32>) -> Vec<Finding> {
     let minor = minor.unwrap_or(DEFAULT_MINOR);
     let mut findings = Vec::new();
-    for (index, name) in workload.pod.sysctls.iter().enumerate() {
-        if let Some((severity, problem)) = find_problem(&normalise(name), &workload.pod, lists, minor) {
+    for (index, name) in workload.template.sysctls.iter().enumerate() {
+        if let Some((severity, problem)) = find_problem(&normalise(name), &workload.template, lists, minor) {
             let path = workload.kind.path(&format!("spec.securityContext.sysctls[{index}].name"));
             let message = format!("Sysctl {name} {problem}");
-            findings.push(Finding::new(Rule::Sysctl, severity, workload.kind.into(), &workload.name, path, message));
+            findings.push(Finding::new(Rule::Sysctl, severity, workload.kind_name(), &workload.name, path, message));
         }
     }
     findings
 }
 
 /// What is wrong with setting this sysctl, as the rest of a sentence that starts with its name.
-fn find_problem(name: &str, pod: &Pod, lists: &Sysctls, minor: u32) -> Option<(Severity, String)> {
+fn find_problem(name: &str, pod: &Template, lists: &Sysctls, minor: u32) -> Option<(Severity, String)> {
     let is_listed = |list: &[String]| list.iter().any(|pattern| covers(pattern, name));
     if is_listed(&lists.forbidden) {
         return Some((Severity::Error, "is forbidden here. Remove it.".into()));

@@ -2,22 +2,29 @@
 
 use serde_json::{Value, json};
 
-use super::ingest::ingest;
+use super::ingest::{ingest, ingest_stored_pod};
 use super::*;
 use crate::api::policy::Sysctls;
-use crate::inventory::Inventory;
 use crate::inventory::resource::Resource;
+use crate::inventory::{Inventory, Touched};
 
 /// Files an object under the namespace `shop`.
-pub fn file(inventory: &mut Inventory, object: &Value, now: i64) {
+pub fn file(inventory: &mut Inventory, object: &Value, now: i64) -> Option<Touched> {
     let source = Resource::of(object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap()).unwrap();
-    let (item, _) = ingest(source, object).unwrap();
-    inventory.apply(source, crate::inventory::Item { namespace: "shop".into(), ..item }, now);
+    let (item, _) =
+        if object["kind"] == "Pod" && object["status"]["phase"].is_string() && object["metadata"]["uid"] != "" {
+            ingest_stored_pod(object.to_string().as_bytes()).unwrap()
+        } else {
+            ingest(source, object).unwrap()
+        };
+    inventory.apply(source, crate::inventory::Item { namespace: "shop".into(), ..item }, now)
 }
 
 pub fn inventory_of(objects: impl IntoIterator<Item = Value>) -> Inventory {
     let mut inventory = Inventory::default();
-    objects.into_iter().for_each(|object| file(&mut inventory, &object, 0));
+    for object in objects {
+        file(&mut inventory, &object, 0);
+    }
     inventory
 }
 

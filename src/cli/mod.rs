@@ -1,5 +1,6 @@
 //! The commands and their output formats.
 
+mod diagnose;
 mod env;
 mod flags;
 mod output;
@@ -31,6 +32,11 @@ enum Command {
         after_help = "Exits with 0, with 1 for a finding at or above --fail-on, or with 2 if it could not do its job."
     )]
     Scan(scan::Args),
+    /// Say whether links are why a pod or a workload is failing, with the proof and the fix
+    #[command(
+        after_help = "Exits with 1 if links are the cause, with 0 if there is no sign of that, or with 2 if it could not check."
+    )]
+    Diagnose(diagnose::Args),
     /// Show the environment that one container gets, and where each variable comes from
     Env(env::Args),
     /// Run the operator
@@ -51,7 +57,7 @@ enum Error {
     Io(#[from] io::Error),
 }
 
-/// The exit code of a scan with a finding at or above `--fail-on`.
+/// The exit code of a scan with a finding at or above `--fail-on`, and of a diagnosis that blames links.
 const EXIT_FINDINGS: u8 = 1;
 /// The exit code of a command that could not do its job.
 const EXIT_ERROR: u8 = 2;
@@ -92,6 +98,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<ExitCode, Error> {
     let runtime = || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     match command {
         Command::Scan(args) => return runtime()?.block_on(scan::run(args, out)),
+        Command::Diagnose(args) => return runtime()?.block_on(diagnose::run(args, out)),
         Command::Env(args) => return runtime()?.block_on(env::run(args, out)),
         Command::Run(args) => runtime()?.block_on(run::run(args))?,
         Command::Crds => out.write_all(crds()?.as_bytes())?,

@@ -113,7 +113,13 @@ impl Scan {
         // Cluster-scoped objects are filed under a namespace with no name.
         let (cluster_scoped, mut plans): (Vec<_>, Vec<_>) = plans.partition(|plan| plan.report.name.is_empty());
         plans.sort_by_key(|Plan { report, .. }| {
-            Reverse((report.level, report.findings.first().map(|finding| finding.severity), report.variables))
+            let has_failing = report.workloads.iter().any(|row| row.failing.is_some());
+            Reverse((
+                has_failing,
+                report.level,
+                report.findings.first().map(|finding| finding.severity),
+                report.variables,
+            ))
         });
         let cluster_findings = cluster_scoped.into_iter().flat_map(|plan| plan.report.findings).collect();
         Self { snapshot, plans, cluster_findings }

@@ -11,11 +11,12 @@ use super::Error;
 use super::output::Progress;
 use crate::api::error::{ApiError, ErrorKind};
 use crate::api::finding::{Finding, SourceLocation};
-use crate::cluster::client::Client;
+use crate::api::policy::Kind;
+use crate::cluster::client::{Client, JSON};
 use crate::cluster::paths::path_of;
 use crate::cluster::{list, now};
 use crate::inventory::resource::Resource;
-use crate::inventory::{Inventory, Record};
+use crate::inventory::{Inventory, Item, Record};
 use crate::links::Str;
 use crate::links::services::API_SERVER;
 use crate::manifests::{Manifest, Origin, Reader};
@@ -35,12 +36,21 @@ pub struct Snapshot {
 fn is_fragment(manifest: &Manifest) -> bool {
     match &manifest.item.record {
         Record::Workload(workload) => {
-            workload.pod.containers.is_empty()
-                || workload.pod.containers.iter().any(|container| container.image.is_empty())
+            workload.template.containers.is_empty()
+                || workload.template.containers.iter().any(|container| container.image.is_empty())
         }
         Record::Service(..) => manifest.object["spec"]["ports"].is_null(),
         _ => false,
     }
+}
+
+/// A Pod from `kubectl get -o yaml` has an owner and a status, and is evidence like one in a cluster.
+fn as_stored_pod(manifest: &Manifest) -> Option<Item> {
+    if manifest.resource != Resource::Workload(Kind::Pod) || !manifest.object["metadata"]["uid"].is_string() {
+        return None;
+    }
+    let (item, _) = list::reduce(manifest.resource, manifest.object.to_string().as_bytes()).ok()?;
+    Some(Item { namespace: manifest.item.namespace.clone(), ..item })
 }
 
 fn origin_key(manifest: &Manifest) -> (Str, &'static str, Str) {
@@ -72,14 +82,15 @@ impl Snapshot {
                 }
                 snapshot.inventory.remove(resource, &item.namespace, name, u64::MAX);
             }
-            if matches!(&item.record, Record::Workload(workload) if workload.pod.containers.is_empty()) {
+            if matches!(&item.record, Record::Workload(workload) if workload.template.containers.is_empty()) {
                 let here = &manifest.origin;
                 let warning = format!("{here}: {kind} {name} has no containers, so no reference can be found in it");
                 snapshot.warnings.push(warning);
             }
             inspect(&manifest);
+            let stored_pod = as_stored_pod(&manifest);
             snapshot.origins.insert(origin_key(&manifest), manifest.origin);
-            snapshot.inventory.apply(resource, manifest.item, now);
+            snapshot.inventory.apply(resource, stored_pod.unwrap_or(manifest.item), now);
         };
         let mut reader = Reader::new(namespace, &mut on_manifest);
         reader.read_paths(paths);
@@ -125,9 +136,11 @@ impl Snapshot {
             .filter(|resource| namespace.is_none() || resource.is_namespaced() || *resource == Resource::ClusterPolicy);
         let fetch = |resource| {
             let (client, namespace) = (client.clone(), namespace.map(String::from));
-            tokio::spawn(
-                async move { (resource, list::items(&client, resource, namespace.as_deref(), |item| item).await) },
-            )
+            tokio::spawn(async move {
+                let mut items = Vec::new();
+                let listing = list::items(&client, resource, namespace.as_deref(), JSON, |item| items.push(item)).await;
+                (resource, listing.map(|listing| (listing, items)))
+            })
         };
         let mut lists: FuturesUnordered<_> = sources.map(fetch).collect();
         let total = lists.len();
@@ -138,9 +151,11 @@ impl Snapshot {
             let Ok(next) = tokio::time::timeout(Progress::PERIOD, lists.next()).await else { continue };
             let Some(done) = next else { break };
             match done.map_err(ApiError::malformed)? {
-                (resource, Ok(listing)) => {
+                (resource, Ok((listing, items))) => {
                     snapshot.errors.extend(listing.unreadable.iter().map(ToString::to_string));
-                    listing.items.into_iter().for_each(|item| drop(snapshot.inventory.apply(resource, item, now)));
+                    for item in items {
+                        snapshot.inventory.apply(resource, item, now);
+                    }
                 }
                 (resource, Err(error))
                     if error.kind == ErrorKind::NotFound && (resource.is_ours() || resource.is_optional()) => {}

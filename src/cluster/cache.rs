@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use super::clock::Clock;
 use super::watch_health::WatchHealth;
 use crate::api::error::ApiError;
+use crate::inventory::listed::Listed;
 use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Item, Touched};
 use crate::links::Str;
@@ -92,9 +93,9 @@ impl Cache {
         self.touch(touched);
     }
 
-    /// Takes in a whole list, which was asked for in this epoch.
-    pub fn store_list(&self, resource: Resource, items: Vec<Item>, resource_version: u64, epoch: u64) {
-        let touched = self.inventory.write().replace(resource, items, resource_version, self.now().second());
+    /// Ends a list whose items have all been stored, and which was asked for in this epoch.
+    pub fn end_list(&self, resource: Resource, listed: &Listed, resource_version: u64, epoch: u64) {
+        let touched = self.inventory.write().remove_unlisted(resource, listed, resource_version);
         self.touch(touched);
         let touched = self.watches.record_list(resource, epoch);
         self.watch_works(resource);

@@ -14,6 +14,9 @@ use crate::api::error::{ApiError, ErrorKind};
 use crate::inventory::resource::Resource;
 
 pub const JSON: &str = "application/json";
+/// These two ask for nothing but the metadata of each object, in a list and in a watch.
+pub const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+pub const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const JSON_PATCH: &str = "application/json-patch+json";
 

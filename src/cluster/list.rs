@@ -3,11 +3,12 @@
 
 use futures::AsyncReadExt;
 
-use super::client::{Client, JSON};
+use super::client::Client;
 use super::list_splitter::ListSplitter;
 use super::paths::{collection_of, with_query};
 use crate::api::error::ApiError;
-use crate::checks::ingest::ingest;
+use crate::api::policy::Kind;
+use crate::checks::ingest::{ingest, ingest_stored_pod};
 use crate::inventory::Item;
 use crate::inventory::resource::Resource;
 
@@ -52,28 +53,31 @@ pub async fn each(
 /// An object's record, and its resourceVersion.
 pub fn reduce(resource: Resource, json: &[u8]) -> Result<(Item, u64), ApiError> {
     let unreadable = |error| ApiError::malformed(format_args!("a {}: {error}", resource.kind()));
-    ingest(resource, &mut serde_json::Deserializer::from_slice(json)).map_err(unreadable)
+    match resource {
+        Resource::Workload(Kind::Pod) => ingest_stored_pod(json).map_err(unreadable),
+        _ => ingest(resource, &mut serde_json::Deserializer::from_slice(json)).map_err(unreadable),
+    }
 }
 
 pub struct Listing {
-    pub items: Vec<Item>,
     pub version: String,
     /// One error for each object that could not be read. It fails alone.
     pub unreadable: Vec<ApiError>,
 }
 
-/// `shrink` sees each item as it arrives, and may replace it with a smaller one.
+/// Calls `keep` with the record of every item.
 pub async fn items(
     client: &Client,
     resource: Resource,
     namespace: Option<&str>,
-    shrink: impl Fn(Item) -> Item,
+    accept: &str,
+    mut keep: impl FnMut(Item),
 ) -> Result<Listing, ApiError> {
-    let (mut items, mut unreadable) = (Vec::new(), Vec::new());
-    let keep = |json: &[u8]| match reduce(resource, json) {
-        Ok((item, _)) => items.push(shrink(item)),
+    let mut unreadable = Vec::new();
+    let reduce_and_keep = |json: &[u8]| match reduce(resource, json) {
+        Ok((item, _)) => keep(item),
         Err(error) => unreadable.push(error),
     };
-    let version = each(client, &collection_of(resource, namespace), "", JSON, keep).await?;
-    Ok(Listing { items, version, unreadable })
+    let version = each(client, &collection_of(resource, namespace), "", accept, reduce_and_keep).await?;
+    Ok(Listing { version, unreadable })
 }

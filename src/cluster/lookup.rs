@@ -1,11 +1,10 @@
-//! Fetches what is not watched: revisions and pods.
+//! Fetches revisions, where a decision needs their templates or must not rest on a watch that may lag.
 
 use std::collections::HashSet;
 
-use k8s_openapi::api::core::v1::Pod;
 use serde::de::DeserializeOwned;
 
-use super::client::{Client, JSON};
+use super::client::{Client, JSON, METADATA_LIST};
 use super::list;
 use super::paths::collection;
 use crate::api;
@@ -13,11 +12,9 @@ use crate::api::error::ApiError;
 use crate::api::policy::Kind;
 use crate::inventory::workload::Workload;
 use crate::links::Str;
-use crate::plan::evidence::{PodView, Revision, RevisionObject, pod_view};
+use crate::plan::revisions::{Revision, RevisionObject};
 
-const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-/// A list with an item missing could hide a crash or a rollback, so one bad item fails it all.
+/// A list with an item missing could hide a rollback, so one bad item fails it all.
 async fn select<T: DeserializeOwned, U>(
     client: &Client,
     path: &str,
@@ -37,12 +34,6 @@ pub async fn revisions(client: &Client, namespace: &str, workload: &Workload) ->
     select(client, &path, &workload.selector, JSON, |object| Revision::of(&workload.uid, &object)).await
 }
 
-pub async fn pods(client: &Client, namespace: &str, workload: &Workload) -> Result<Vec<PodView>, ApiError> {
-    let revisions = revisions(client, namespace, workload).await?;
-    let view = |pod: Pod| pod_view(workload, &revisions, &pod);
-    select(client, &collection("v1", "pods", Some(namespace)), &workload.selector, JSON, view).await
-}
-
 /// The workloads of a namespace that have a retained revision with our annotation.
 pub async fn changed_before(client: &Client, namespace: &str) -> Result<HashSet<Str>, ApiError> {
     let changed_owner = |RevisionObject { metadata, .. }| {
@@ -51,7 +42,7 @@ pub async fn changed_before(client: &Client, namespace: &str) -> Result<HashSet<
     let mut owners = HashSet::new();
     for plural in ["replicasets", "controllerrevisions"] {
         owners.extend(
-            select(client, &collection("apps/v1", plural, Some(namespace)), "", METADATA, changed_owner).await?,
+            select(client, &collection("apps/v1", plural, Some(namespace)), "", METADATA_LIST, changed_owner).await?,
         );
     }
     Ok(owners)

@@ -7,12 +7,20 @@ use crate::inventory::resource::Resource;
 /// Everything but the characters that RFC 3986 calls unreserved.
 pub const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+/// The path that lists the resources of an API version. That may come from an owner reference, so it is escaped.
+pub fn group_version(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => item(&item("/apis", group), version),
+        None => item("/api", api_version),
+    }
+}
+
 /// The path of a collection, in one namespace or in all.
 pub fn collection(api_version: &str, plural: &str, namespace: Option<&str>) -> String {
-    let root = if api_version == "v1" { "api" } else { "apis" };
+    let root = group_version(api_version);
     match namespace {
-        Some(namespace) => format!("{}/{plural}", item(&format!("/{root}/{api_version}/namespaces"), namespace)),
-        None => format!("/{root}/{api_version}/{plural}"),
+        Some(namespace) => format!("{}/{plural}", item(&format!("{root}/namespaces"), namespace)),
+        None => format!("{root}/{plural}"),
     }
 }
 

@@ -13,10 +13,12 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::client::{Client, JSON};
+use super::client::{Client, JSON, METADATA, METADATA_LIST};
 use super::paths::{collection_of, with_query};
 use super::{Cache, list};
 use crate::api::error::{ApiError, ErrorKind};
+use crate::inventory::Item;
+use crate::inventory::listed::Listed;
 use crate::inventory::object::Object;
 use crate::inventory::resource::Resource;
 use crate::plan::operator::backoff;
@@ -100,20 +102,32 @@ impl Watcher<'_> {
             cache.inventory.write().kubernetes_minor = minor;
         }
         if resource.is_optional() && !client.serves(resource).await? {
-            cache.store_list(resource, Vec::new(), list::LATEST, epoch);
+            cache.end_list(resource, &Listed::default(), list::LATEST, epoch);
             while !client.serves(resource).await? {
                 sleep(DISCOVERY_PERIOD).await;
             }
             return Ok(());
         }
-        let listing = list::items(client, resource, None, |item| cache.inventory.read().without_known(item)).await?;
+        // Each item is stored as it arrives, so that nothing is held twice. Only a whole list can show a deletion.
+        let mut listed = Listed::default();
+        let accept = if self.needs_only_metadata() { METADATA_LIST } else { JSON };
+        let store = |item: Item| {
+            listed.insert(&item.namespace, &item.name);
+            cache.store(resource, item);
+        };
+        let listing = list::items(client, resource, None, accept, store).await?;
         for error in &listing.unreadable {
             tracing::warn!(%error, "left an object out");
         }
-        tracing::debug!(objects = listing.items.len(), resource_version = listing.version, "listed");
-        cache.store_list(resource, listing.items, listing.version.parse().unwrap_or(list::LATEST), epoch);
+        tracing::debug!(objects = listed.count(), resource_version = listing.version, "listed");
+        cache.end_list(resource, &listed, listing.version.parse().unwrap_or(list::LATEST), epoch);
         self.resource_version = Some(listing.version);
         Ok(())
+    }
+
+    /// ReplicaSets only lead from pods to their owners, and there are ten old ones for each Deployment.
+    fn needs_only_metadata(&self) -> bool {
+        self.resource == Resource::ReplicaSet
     }
 
     /// Follows one watch to its end. The server is asked to end it soon, so one that goes on for
@@ -123,7 +137,8 @@ impl Watcher<'_> {
         let timeout = (client.timeout * 2).as_secs().to_string();
         let query =
             [("watch", "1"), ("allowWatchBookmarks", "1"), ("timeoutSeconds", &timeout), ("resourceVersion", version)];
-        let body = client.stream(&with_query(&collection_of(self.resource, None), &query), JSON).await?;
+        let accept = if self.needs_only_metadata() { METADATA } else { JSON };
+        let body = client.stream(&with_query(&collection_of(self.resource, None), &query), accept).await?;
         let result = client.bounded(client.timeout * 3, self.read_events(body, started)).await;
         // A server that ends every watch at once is not asked in a tight loop.
         sleep_until(started + PROOF).await;

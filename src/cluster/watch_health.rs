@@ -64,6 +64,11 @@ impl WatchHealth {
         failures().find(|failure| failure.is_refusal).or(failures().next()).cloned()
     }
 
+    /// Whether the watches that verdicts rest on are working.
+    pub fn can_see_pods(&self) -> bool {
+        self.statuses.lock().iter().all(|(resource, status)| !resource.is_pod_evidence() || status.failure.is_none())
+    }
+
     /// When the last gap in our view ended, in Unix seconds.
     pub fn working_since(&self) -> i64 {
         self.working_since.load(Ordering::Relaxed)

@@ -10,18 +10,14 @@ use crate::api::ledger::Entries;
 use crate::api::report::NamespaceReport;
 use crate::inventory::Item;
 use crate::inventory::resource::Resource;
-use crate::inventory::workload::Workload;
 use crate::links::Str;
 use crate::plan::events::Event;
-use crate::plan::evidence::PodView;
 use crate::plan::operator::policy_status::StatusWrite;
 use crate::plan::{Patch, Target};
 
 /// A write that returns an `Item` returns the object as it was stored.
 pub trait ApiServer {
     async fn get(&self, resource: Resource, namespace: &str, name: &str) -> Result<Item, ApiError>;
-
-    async fn list_pods(&self, namespace: &str, workload: &Workload) -> Result<Vec<PodView>, ApiError>;
 
     /// The uids of the workloads that have a retained revision with our annotation.
     async fn list_changed_before(&self, namespace: &str) -> Result<HashSet<Str>, ApiError>;

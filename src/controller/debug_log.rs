@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::api::policy::Kind;
 use crate::links::Str;
-use crate::plan::{Explanation, WaitReport};
+use crate::plan::Explanation;
 
 /// A namespace is planned again and again, so each workload's wait is logged only when it changes.
 #[derive(Default)]
@@ -18,23 +17,17 @@ impl DebugLog {
         let mut last_waits = std::mem::take(&mut self.last_waits);
         for Explanation { kind, name, uid, transition: states, wait } in explanations {
             if let Some((from, to)) = states {
-                transition(namespace, kind, &name, &from, &to);
+                transition(namespace, &kind, &name, &from, &to);
             }
-            let reason = match (wait, last_waits.remove(&uid)) {
-                (WaitReport::NotWaiting, _) | (WaitReport::NoNews, None) => continue,
-                (WaitReport::NoNews, Some(last)) => last,
-                (WaitReport::Waiting(reason), last) => {
-                    if last.as_ref() != Some(&reason) {
-                        tracing::debug!(namespace, %kind, %name, reason, "waiting");
-                    }
-                    reason
-                }
-            };
+            let Some(reason) = wait else { continue };
+            if last_waits.remove(&uid).as_ref() != Some(&reason) {
+                tracing::debug!(namespace, %kind, %name, reason, "waiting");
+            }
             self.last_waits.insert(uid, reason);
         }
     }
 }
 
-pub(super) fn transition(namespace: &str, kind: Kind, name: &str, from: &str, to: &str) {
-    tracing::debug!(namespace, %kind, name, from, to, "transition");
+pub(super) fn transition(namespace: &str, kind: &str, name: &str, from: &str, to: &str) {
+    tracing::debug!(namespace, kind, name, from, to, "transition");
 }

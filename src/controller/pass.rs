@@ -1,5 +1,6 @@
 //! One pass over one namespace: gather, ask the planner, and send its writes in their order.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,10 +10,9 @@ use super::debug_log::DebugLog;
 use super::pass_result::{PassResult, Request};
 use crate::api::error::ApiError;
 use crate::inventory::Touched;
-use crate::plan::evidence::{Evidence, ListedPods};
+use crate::links::Str;
 use crate::plan::operator::Now;
 use crate::plan::operator::decide::{Decided, Gathered, decide, forget_old_failures};
-use crate::plan::operator::polling::StartedBy;
 use crate::plan::operator::probe::{Circumstances, WebhookProbe};
 use crate::plan::operator::report_write;
 use crate::plan::operator::requests::RequestKind;
@@ -22,8 +22,6 @@ use crate::plan::{Plan, Summary};
 
 /// One step sends for this long at most. Then the pass plans again, so that its view doesn't grow old.
 const STEP_TIME: Duration = Duration::from_secs(1);
-/// Owners' releases are never rolled back, so listing their pods gets only this much of a pass.
-const OWNERS_RELEASES_TIME: Duration = Duration::from_millis(100);
 
 pub(super) struct Pass<'a, A> {
     pub context: &'a Context<A>,
@@ -49,48 +47,20 @@ impl<A: ApiServer> Pass<'_, A> {
     async fn gather_and_plan(&mut self) -> Option<Plan> {
         self.context.with_namespace(self.name, |namespace| self.state.catch_up(namespace))?;
         self.confirm_last_patch().await;
-        let mut evidence = self.list_pods().await?;
-        let mut plan = self.plan(&evidence)?;
-        if plan.effects.needs_revisions && self.may_try(RequestKind::Evidence) {
+        let mut plan = self.plan(None)?;
+        if plan.effects.needs_revisions && self.may_try(RequestKind::Revisions) {
             let listed = self.context.api.list_changed_before(self.name).await;
-            evidence.changed_before = self.record(RequestKind::Evidence, "list revisions", listed);
-            plan = self.plan(&evidence)?;
+            let changed_before = self.record(RequestKind::Revisions, "list revisions", listed);
+            plan = self.plan(changed_before.as_ref())?;
         }
 
         let now = self.now();
-        self.result.take_note_of(forget_old_failures(self.state, &plan, &evidence, now), now);
+        self.result.take_note_of(forget_old_failures(self.state, &plan, now), now);
         self.result.come_back_by(plan.effects.replan_at.map(|second| now.instant_of(second)));
-        let NamespaceState { polls, ledger, .. } = &*self.state;
-        let next_poll =
-            self.context.with_namespace(self.name, |namespace| polls.next_due_at(namespace, ledger, now))?;
-        if self.may_try(RequestKind::Evidence) {
-            self.result.come_back_by(next_poll);
-        }
         Some(plan)
     }
 
-    async fn list_pods(&mut self) -> Option<Evidence> {
-        let started = self.now();
-        let due = self.context.with_namespace(self.name, |namespace| {
-            self.state.polls.forget_finished(namespace, &self.state.ledger);
-            self.state.polls.due(namespace, &self.state.ledger, started)
-        })?;
-        let mut evidence = Evidence::default();
-        for (started_by, workload) in due {
-            let is_out_of_time = started_by == StartedBy::Owner && self.time_since(started) > OWNERS_RELEASES_TIME;
-            if is_out_of_time || !self.may_try(RequestKind::Evidence) {
-                break;
-            }
-            let listed = self.context.api.list_pods(self.name, &workload).await;
-            self.state.polls.record(&workload, listed.as_ref().err(), self.context.now());
-            if let Some(pods) = self.record(RequestKind::Evidence, "list pods and revisions", listed) {
-                evidence.pods.insert(workload.uid, ListedPods { generation: workload.generation, pods });
-            }
-        }
-        Some(evidence)
-    }
-
-    fn plan(&mut self, evidence: &Evidence) -> Option<Plan> {
+    fn plan(&mut self, changed_before: Option<&HashSet<Str>>) -> Option<Plan> {
         let Context { cache, options, budget, .. } = self.context;
         let inventory = cache.inventory.read();
         let gathered = Gathered {
@@ -98,7 +68,8 @@ impl<A: ApiServer> Pass<'_, A> {
             name: self.name,
             namespace: options.settings.managed_namespace(&inventory, self.name)?,
             settings: &options.settings,
-            evidence,
+            changed_before,
+            can_see_pods: cache.watches.can_see_pods(),
             watch_failure: cache.watches.failure(),
             watching_since: cache.watches.working_since(),
             webhook: self.context.webhook(),
@@ -112,17 +83,25 @@ impl<A: ApiServer> Pass<'_, A> {
         let is_new_summary = cache.summaries.read().get(self.name).is_none_or(|last| **last != plan.summary);
         if is_new_summary {
             cache.summaries.write().insert(self.name.into(), Arc::new(plan.summary.clone()));
-            if !inventory.cluster_policies.is_empty() {
-                cache.touch([Touched::ClusterStatus]);
-            }
         }
         drop(inventory);
+        // What pods change by coming and going reaches the cluster's statuses when the report is next written.
+        if is_new_summary && self.state.report_digest != Some(plan.steady_digest) {
+            self.touch_cluster_statuses();
+        }
         self.debug_log.write(self.name, std::mem::take(&mut plan.explanations));
         Some(plan)
     }
 
+    pub fn touch_cluster_statuses(&self) {
+        let cache = &self.context.cache;
+        if !cache.inventory.read().cluster_policies.is_empty() {
+            cache.touch([Touched::ClusterStatus]);
+        }
+    }
+
     async fn send_writes(&mut self, plan: Plan) {
-        let Plan { mut report, summary, effects, .. } = plan;
+        let Plan { mut report, summary, steady_digest, effects, .. } = plan;
         report_write::shorten(&mut report);
         let writes = Writes::new(effects.actions);
         for step in writes::ORDER {
@@ -133,6 +112,7 @@ impl<A: ApiServer> Pass<'_, A> {
                     self.save_report(&report_write::Wanted {
                         report: &report,
                         summary: &summary,
+                        steady_digest,
                         changes: &writes.changes,
                     })
                     .await;
@@ -144,7 +124,7 @@ impl<A: ApiServer> Pass<'_, A> {
                     self.send_actions(allowed.unwrap_or_default()).await;
                 }
                 WriteStep::ProbeWebhook => self.probe_webhook(&summary).await,
-                WriteStep::PolicyStatuses => self.write_statuses(&summary, &report).await,
+                WriteStep::PolicyStatuses => self.write_statuses(&summary, &report, steady_digest).await,
             }
         }
     }

@@ -146,7 +146,7 @@ impl<A: ApiServer> Pass<'_, A> {
         let news = patches::record(self.state, target, patch, &outcome, self.context.now());
         let after = state_name(self.state.ledger.get(uid.as_str()));
         if before != after {
-            debug_log::transition(namespace, *kind, name, &before, &after);
+            debug_log::transition(namespace, kind.into(), name, &before, &after);
         }
 
         let metrics = &self.context.metrics;

@@ -30,8 +30,10 @@ impl<A: ApiServer> Pass<'_, A> {
             ReportWrite::Replace { resource_version } => self.write_report(wanted.report, Some(resource_version)).await,
             ReportWrite::Delete { resource_version } => self.delete_report(resource_version).await,
         };
+        self.state.report_digest = outcome.is_ok().then_some(wanted.steady_digest);
         if write != ReportWrite::UpToDate {
             self.state.report_written_at = Some(self.now().instant);
+            self.touch_cluster_statuses();
         }
 
         // Someone else has written or deleted it. The next pass starts from what is there now.

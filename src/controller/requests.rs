@@ -22,10 +22,9 @@ use crate::cluster::{list, lookup};
 use crate::inventory::Item;
 use crate::inventory::object::Object;
 use crate::inventory::resource::Resource;
-use crate::inventory::workload::{FieldOwnership, Workload};
+use crate::inventory::workload::FieldOwnership;
 use crate::links::Str;
 use crate::plan::events::Event;
-use crate::plan::evidence::PodView;
 use crate::plan::operator::policy_status::StatusWrite;
 use crate::plan::{Patch, Target};
 
@@ -50,10 +49,6 @@ impl ApiServer for Requests {
         item(resource, &self.client.send(Method::GET, &path_of(resource, namespace, name), None).await?)
     }
 
-    async fn list_pods(&self, namespace: &str, workload: &Workload) -> Result<Vec<PodView>, ApiError> {
-        lookup::pods(&self.client, namespace, workload).await
-    }
-
     async fn list_changed_before(&self, namespace: &str) -> Result<HashSet<Str>, ApiError> {
         lookup::changed_before(&self.client, namespace).await
     }
@@ -76,7 +71,8 @@ impl ApiServer for Requests {
 
     async fn create_event(&self, namespace: &str, event: &Event, now: Timestamp) -> Result<(), ApiError> {
         let Event { kind, name, uid, message, .. } = event;
-        let api_version = Resource::all().find(|resource| resource.kind() == kind).map(Resource::api_version);
+        let known = || Resource::all().find(|resource| resource.kind() == kind).map(Resource::api_version);
+        let api_version = event.api_version.as_deref().or_else(known);
         let prefix = name[..name.floor_char_boundary(EVENT_NAME_BYTES)].trim_end_matches(['.', '-']);
         let body = json!({
             "metadata": {"name": format!("{prefix}.{:016x}", event.key)},

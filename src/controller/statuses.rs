@@ -12,12 +12,24 @@ use crate::plan::operator::policy_status::{self, StatusWrite};
 use crate::plan::operator::requests::{FailingRequests, RequestKind};
 
 impl<A: ApiServer> Pass<'_, A> {
-    pub(super) async fn write_statuses(&mut self, summary: &Summary, report: &NamespaceReport) {
+    pub(super) async fn write_statuses(&mut self, summary: &Summary, report: &NamespaceReport, steady_digest: u64) {
         let now = self.now();
         let writes = self
             .context
             .with_namespace(self.name, |namespace| policy_status::of_namespace(namespace, summary, report, now));
-        self.send_statuses(writes.unwrap_or_default()).await;
+        let writes = writes.unwrap_or_default();
+        if writes.is_empty() {
+            self.state.status_digest = Some(steady_digest);
+            return;
+        }
+        let is_only_pods = self.state.status_digest == Some(steady_digest);
+        match policy_status::not_before_for_pods(self.state.status_written_at, now) {
+            Some(time) if is_only_pods => self.result.come_back_by(time),
+            _ => {
+                self.state.status_digest = None;
+                self.send_statuses(writes).await;
+            }
+        }
     }
 
     pub(super) async fn write_statuses_while_listing(&mut self) {

@@ -113,17 +113,24 @@ pub struct Report {
     pub status_digest: u64,
     /// The identities of the findings that it lists.
     pub findings: Box<[u64]>,
+    /// The identities of the workloads that it lists as failing with links off.
+    pub failing: Box<[u64]>,
 }
 
 impl Report {
     pub fn new(object: &ReportObject) -> Self {
         let status = object.status.as_ref().and_then(|raw| serde_json::from_str::<NamespaceReport>(raw.get()).ok());
+        let rows = status.iter().flat_map(|status| &status.workloads);
         Self {
             resource_version: object.metadata.resource_version(),
             ledger: object.ledger.as_ref().map_or(Ok(Entries::new()), |raw| entries(raw)).map(Arc::new),
             level: status.as_ref().map(|status| (status.level, status.thresholds)),
             status_digest: status.as_ref().map_or(0, digest),
             findings: status.iter().flat_map(|status| &status.findings).map(Finding::identity).collect(),
+            failing: rows
+                .filter(|row| row.is_failing_with_links_off())
+                .map(|row| digest(&(&row.kind, &row.name)))
+                .collect(),
         }
     }
 }

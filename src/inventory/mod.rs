@@ -1,19 +1,27 @@
 //! Compact records of what a cluster or a set of manifests holds, by namespace. Pure.
 
 pub mod config_map;
+pub mod container_status;
 pub mod custom_resources;
+pub mod listed;
 pub mod object;
+pub mod owners;
 pub mod pod;
+pub mod pod_object;
 pub mod resource;
 pub mod rollout;
+pub mod template;
 pub mod template_hash;
 pub mod workload;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use self::config_map::ConfigMap;
 use self::custom_resources::{Policy, Report};
+use self::listed::Listed;
+use self::owners::{CronJobRun, ReplicaSet};
+use self::pod::Pod;
 use self::resource::Resource;
 use self::workload::Workload;
 use crate::api::NAME;
@@ -52,6 +60,13 @@ pub enum Record {
     Namespace(NamespaceMeta),
     Service(Option<LinkedService>, Box<[Finding]>),
     Workload(Box<Workload>),
+    /// `pod` is `None` once it has ended. `workload` is set for a pod that is a workload itself.
+    Pod {
+        pod: Option<Pod>,
+        workload: Option<Box<Workload>>,
+    },
+    ReplicaSet(ReplicaSet, Box<[Finding]>),
+    CronJobRun(CronJobRun),
     ConfigMap(ConfigMap),
     Policy(Arc<Policy>),
     Report(Box<Report>),
@@ -59,8 +74,6 @@ pub enum Record {
     Canary(Option<(Kind, Str)>),
     /// An object that matters only for its field checks.
     FieldFindings(Box<[Finding]>),
-    /// It exists, and what is on file is no older.
-    Unchanged,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,6 +90,9 @@ pub struct Namespace {
     /// Services that give no links.
     pub unlinked: BTreeSet<Str>,
     pub workloads: BTreeMap<(Kind, Str), Box<Workload>>,
+    pub pods: BTreeMap<Str, Pod>,
+    pub replica_sets: BTreeMap<Str, ReplicaSet>,
+    pub cron_job_runs: BTreeMap<Str, CronJobRun>,
     pub config_maps: BTreeMap<Str, ConfigMap>,
     pub policies: BTreeMap<Str, Arc<Policy>>,
     pub canaries: BTreeMap<(Resource, Str), (Kind, Str)>,
@@ -105,23 +121,27 @@ impl Namespace {
         if key == "kubernetes.io/metadata.name" { Some(name) } else { self.meta.as_ref()?.labels.get(key) }
     }
 
-    fn names(&self, resource: Resource, own_name: &Str) -> Vec<Str> {
-        match resource {
-            Resource::Namespace => self.meta.iter().map(|_| own_name.clone()).collect(),
+    /// The names of its objects of one kind.
+    fn names<'a>(&'a self, resource: Resource, own_name: &'a str) -> Vec<&'a str> {
+        let workloads = |kind| self.workloads.keys().filter(move |(of, _)| *of == kind).map(|(_, name)| name);
+        let names: Vec<&Str> = match resource {
+            Resource::Namespace => return self.meta.iter().map(|_| own_name).collect(),
+            Resource::Report => return self.report.iter().map(|_| NAME).collect(),
             Resource::Service => {
-                self.links.iter().map(|(name, _)| name.into()).chain(self.unlinked.iter().cloned()).collect()
+                return self.links.iter().map(|(name, _)| name).chain(self.unlinked.iter().map(Str::as_str)).collect();
             }
-            Resource::Workload(kind) => {
-                self.workloads.keys().filter(|(of, _)| *of == kind).map(|(_, name)| name.clone()).collect()
-            }
-            Resource::ConfigMap => self.config_maps.keys().cloned().collect(),
-            Resource::Policy => self.policies.keys().cloned().collect(),
-            Resource::Report => self.report.iter().map(|_| NAME.into()).collect(),
+            Resource::Workload(Kind::Pod) => workloads(Kind::Pod).chain(self.pods.keys()).collect(),
+            Resource::Workload(Kind::Job) => workloads(Kind::Job).chain(self.cron_job_runs.keys()).collect(),
+            Resource::Workload(kind) => workloads(kind).collect(),
+            Resource::ReplicaSet => self.replica_sets.keys().collect(),
+            Resource::ConfigMap => self.config_maps.keys().collect(),
+            Resource::Policy => self.policies.keys().collect(),
             _ => {
                 let keys = self.canaries.keys().chain(self.field_findings.keys());
-                keys.filter(|(of, _)| *of == resource).map(|(_, name)| name.clone()).collect()
+                keys.filter(|(of, _)| *of == resource).map(|(_, name)| name).collect()
             }
-        }
+        };
+        names.into_iter().map(Str::as_str).collect()
     }
 
     fn is_empty(&self) -> bool {
@@ -130,7 +150,8 @@ impl Namespace {
             && self.config_maps.is_empty()
             && self.canaries.is_empty()
             && self.field_findings.is_empty();
-        self.meta.is_none() && self.report.is_none() && self.policies.is_empty() && no_services && no_others
+        let no_pods = self.pods.is_empty() && self.replica_sets.is_empty() && self.cron_job_runs.is_empty();
+        self.meta.is_none() && self.report.is_none() && self.policies.is_empty() && no_services && no_pods && no_others
     }
 
     /// True if they differ from those on file.
@@ -162,22 +183,6 @@ impl Inventory {
         self.api_server.clone().unwrap_or_else(LinkedService::usual_api_server)
     }
 
-    /// Drops a large record if it is already on file, so that a relist doesn't hold them all twice.
-    pub fn without_known(&self, item: Item) -> Item {
-        let is_known = self.namespaces.get(&item.namespace).is_some_and(|namespace| match &item.record {
-            Record::Workload(new) => {
-                namespace.workload(new.kind, &item.name).is_some_and(|old| old.resource_version >= new.resource_version)
-            }
-            Record::Report(new) => {
-                item.name == NAME
-                    && namespace.report.as_ref().is_some_and(|old| old.resource_version >= new.resource_version)
-            }
-            Record::ConfigMap(new) => namespace.config_maps.get(&item.name) == Some(new),
-            _ => false,
-        });
-        if is_known { Item { record: Record::Unchanged, ..item } } else { item }
-    }
-
     /// Files an item. Our own writes are filed from their replies, ahead of the watch, so a view
     /// older than the one on file is dropped.
     pub fn apply(&mut self, resource: Resource, item: Item, now: i64) -> Option<Touched> {
@@ -194,7 +199,6 @@ impl Inventory {
                 return (std::mem::replace(&mut self.api_server, linked.clone()) != *linked)
                     .then_some(Touched::Everything);
             }
-            Record::Unchanged => return None,
             _ => {}
         }
         let namespace = self.namespaces.entry(key.clone()).or_default();
@@ -209,6 +213,10 @@ impl Inventory {
                 namespace.links.set(&name, linked) | unlinked | namespace.set_field_findings(resource, name, findings)
             }
             Record::Workload(mut workload) => {
+                // A Job that its CronJob has let go of is a workload from then on.
+                if workload.kind == Kind::Job {
+                    namespace.cron_job_runs.remove(&name);
+                }
                 let key = (workload.kind, name);
                 let last = namespace.workloads.get(&key);
                 if last.is_some_and(|last| last.resource_version > workload.resource_version) {
@@ -218,6 +226,18 @@ impl Inventory {
                 let spec_changed = last.is_none_or(|last| last.generation != workload.generation);
                 workload.status.carry_clocks_from(last.map(|last| &last.status), spec_changed, now);
                 put(&mut namespace.workloads, key, Some(workload))
+            }
+            Record::Pod { pod, workload } => {
+                put(&mut namespace.workloads, (Kind::Pod, name.clone()), workload)
+                    | pod::store(&mut namespace.pods, name, pod)
+            }
+            Record::ReplicaSet(replica_set, findings) => {
+                put(&mut namespace.replica_sets, name.clone(), Some(replica_set))
+                    | namespace.set_field_findings(resource, name, findings)
+            }
+            Record::CronJobRun(run) => {
+                namespace.workloads.remove(&(Kind::Job, name.clone()));
+                put(&mut namespace.cron_job_runs, name, Some(run))
             }
             Record::ConfigMap(map) => put(&mut namespace.config_maps, name, Some(map)),
             Record::Policy(policy) => put_policy(&mut namespace.policies, name, policy),
@@ -231,7 +251,6 @@ impl Inventory {
             }
             Record::Canary(target) => put(&mut namespace.canaries, (resource, name), target),
             Record::FieldFindings(findings) => namespace.set_field_findings(resource, name, findings),
-            Record::Unchanged => false,
         };
         changed.then_some(Touched::Namespace(key))
     }
@@ -242,7 +261,19 @@ impl Inventory {
             return self.cluster_policies.remove(name).map(|_| Touched::Everything);
         }
         let namespace = self.namespaces.get_mut(key)?;
+        let mut has_changed = true;
         match resource {
+            // A pod's record usually went before the pod did, when its deletion began.
+            Resource::Workload(Kind::Pod) => {
+                has_changed = namespace.pods.remove(name).is_some()
+                    | namespace.workloads.remove(&(Kind::Pod, name.into())).is_some();
+            }
+            Resource::Workload(Kind::Job) if namespace.cron_job_runs.contains_key(name) => {
+                namespace.cron_job_runs.remove(name);
+            }
+            Resource::ReplicaSet => {
+                namespace.replica_sets.remove(name);
+            }
             Resource::Namespace => namespace.meta = None,
             Resource::Service => {
                 namespace.links.set(name, None);
@@ -270,29 +301,21 @@ impl Inventory {
         if namespace.is_empty() {
             self.namespaces.remove(key);
         }
-        Some(Touched::Namespace(key.into()))
+        has_changed.then(|| Touched::Namespace(key.into()))
     }
 
-    /// Swaps in a whole list, taken at `version`: what it lacks was deleted while we weren't looking.
-    pub fn replace(&mut self, resource: Resource, items: Vec<Item>, version: u64, now: i64) -> BTreeSet<Touched> {
-        let listed: HashSet<(&str, &str)> =
-            items.iter().map(|item| (item.namespace.as_str(), item.name.as_str())).collect();
-        let namespaced = self
-            .namespaces
-            .iter()
-            .flat_map(|(key, namespace)| namespace.names(resource, key).into_iter().map(|name| (key.clone(), name)));
-        let cluster = self
-            .cluster_policies
-            .keys()
-            .filter(|_| resource == Resource::ClusterPolicy)
-            .map(|name| (Str::default(), name.clone()));
-        let gone: Vec<_> =
-            namespaced.chain(cluster).filter(|(key, name)| !listed.contains(&(key.as_str(), name.as_str()))).collect();
-        drop(listed);
-        let mut touched: BTreeSet<_> =
-            gone.iter().filter_map(|(key, name)| self.remove(resource, key, name, version)).collect();
-        touched.extend(items.into_iter().filter_map(|item| self.apply(resource, item, now)));
-        touched
+    /// Ends a list that was taken at `version`. What it lacks was deleted while we weren't looking.
+    pub fn remove_unlisted(&mut self, resource: Resource, listed: &Listed, version: u64) -> BTreeSet<Touched> {
+        let mut gone: Vec<(Str, Str)> = Vec::new();
+        for (key, namespace) in &self.namespaces {
+            let unlisted = namespace.names(resource, key).into_iter().filter(|name| !listed.contains(key, name));
+            gone.extend(unlisted.map(|name| (key.clone(), name.into())));
+        }
+        if resource == Resource::ClusterPolicy {
+            let unlisted = self.cluster_policies.keys().filter(|name| !listed.contains("", name));
+            gone.extend(unlisted.map(|name| (Str::default(), name.clone())));
+        }
+        gone.iter().filter_map(|(key, name)| self.remove(resource, key, name, version)).collect()
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::resource::Resource;
 use crate::links::Str;
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -31,6 +32,8 @@ pub struct Meta {
     pub uid: Str,
     pub resource_version: Str,
     pub generation: i64,
+    /// This and the other fields of type `Value` are for decisions about pods, so a manifest may have anything there.
+    pub creation_timestamp: Value,
     pub deletion_timestamp: Option<Str>,
     pub labels: BTreeMap<Str, Str>,
     pub annotations: BTreeMap<Str, String>,
@@ -53,6 +56,12 @@ impl Meta {
         self.resource_version.parse().unwrap_or(0)
     }
 
+    /// Unix seconds. Zero in a manifest.
+    pub fn created(&self) -> i64 {
+        let time = self.creation_timestamp.as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        time.map_or(0, jiff::Timestamp::as_second)
+    }
+
     /// An object that is yet to be created may have only the start of a name.
     pub fn any_name(&self) -> &Str {
         if self.name.is_empty() { &self.generate_name } else { &self.name }
@@ -70,7 +79,7 @@ impl Meta {
     }
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Owner {
     pub api_version: Str,
@@ -78,6 +87,12 @@ pub struct Owner {
     pub name: Str,
     pub uid: Str,
     pub controller: bool,
+}
+
+impl Owner {
+    pub fn resource(&self) -> Option<Resource> {
+        Resource::of(&self.api_version, &self.kind)
+    }
 }
 
 #[derive(Deserialize, Default)]
@@ -102,6 +117,7 @@ pub type WorkloadObject = Object<WorkloadSpec, WorkloadStatus>;
 pub struct WorkloadSpec {
     pub replicas: Option<i32>,
     pub paused: bool,
+    pub min_ready_seconds: Value,
     pub ordinals: k8s_openapi::api::apps::v1::StatefulSetOrdinals,
     pub selector: LabelSelector,
     pub template: PodTemplateSpec,
@@ -155,13 +171,27 @@ pub struct WorkloadStatus {
     #[serde(alias = "numberAvailable")]
     pub available_replicas: i32,
     pub desired_number_scheduled: Option<i32>,
+    pub update_revision: Option<Str>,
     pub conditions: Vec<StatusCondition>,
+    /// How many of a Job's pods have failed.
+    pub failed: i32,
+    /// A CronJob's running Jobs. In a Job this is a number.
+    pub active: Value,
     pub last_schedule_time: Option<Time>,
     pub last_successful_time: Option<Time>,
+}
+
+impl WorkloadStatus {
+    pub fn true_condition(&self, name: &str) -> Option<&StatusCondition> {
+        self.conditions.iter().find(|condition| condition.r#type == name && condition.status == "True")
+    }
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
 pub struct StatusCondition {
+    pub r#type: Value,
+    pub status: Value,
     pub reason: Option<Str>,
+    pub message: Value,
 }

@@ -26,7 +26,7 @@ pub enum Resource {
 const OURS: &str = "servicelinks.dev/v1alpha1";
 
 impl Resource {
-    pub const WATCHED: [Self; 12] = [
+    pub const WATCHED: [Self; 15] = [
         Self::Namespace,
         Self::Service,
         Self::ConfigMap,
@@ -34,6 +34,9 @@ impl Resource {
         Self::Workload(Kind::StatefulSet),
         Self::Workload(Kind::DaemonSet),
         Self::Workload(Kind::CronJob),
+        Self::Workload(Kind::Job),
+        Self::Workload(Kind::Pod),
+        Self::ReplicaSet,
         Self::Policy,
         Self::ClusterPolicy,
         Self::Report,
@@ -42,10 +45,7 @@ impl Resource {
     ];
 
     /// What `scan` reads besides.
-    const SCANNED: [Self; 10] = [
-        Self::Workload(Kind::Job),
-        Self::Workload(Kind::Pod),
-        Self::ReplicaSet,
+    const SCANNED: [Self; 7] = [
         Self::ReplicationController,
         Self::PodTemplate,
         Self::PersistentVolumeClaim,
@@ -122,6 +122,11 @@ impl Resource {
 
     pub fn is_ours(self) -> bool {
         self.api_version() == OURS
+    }
+
+    /// Whether a verdict on a workload's pods rests on it.
+    pub fn is_pod_evidence(self) -> bool {
+        matches!(self, Self::Workload(Kind::Pod | Kind::Job) | Self::ReplicaSet)
     }
 
     /// Another project's CRD, which most clusters don't have.

@@ -2,10 +2,17 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::object::WorkloadObject;
+use super::object::{WorkloadObject, WorkloadStatus};
+use super::pod_object::seconds;
 use crate::api::policy::Kind;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
+/// Despite its name, every supported API server keeps this up to date, and the DaemonSet controller reads it.
+const DAEMON_SET_GENERATION: &str = "deprecated.daemonset.template.generation";
+/// How much is kept of a controller's message.
+const MESSAGE_CHARS: usize = 300;
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RolloutStatus {
     pub desired: i32,
     /// How many pods a change of template replaces: none under `OnDelete`, or below a partition.
@@ -18,15 +25,54 @@ pub struct RolloutStatus {
     pub available: i32,
     /// The workload's controller has seen the latest spec.
     pub is_observed: bool,
-    pub past_deadline: bool,
+    pub current_revision: Option<CurrentRevision>,
+    /// How long its own settings can hold up each step of a rollout: `minReadySeconds`, and the grace period.
+    pub slack_seconds: i32,
+    /// Why a Deployment's controller can't create pods, such as a quota.
+    pub create_failure: Option<Box<str>>,
+    /// How a Job or a Pod has ended, if it has.
+    pub ending: Option<Ending>,
     /// Why a rollout would leave no pod serving.
     pub downtime: Option<&'static str>,
-    /// When a CronJob's latest run was scheduled, if that run succeeded.
-    pub last_good_run: Option<i64>,
+    pub schedule: Option<Box<ScheduleStatus>>,
     /// Since when we have seen it with no pod available, though it should have some.
     pub down_since: Option<i64>,
     /// When we last saw the spec change or the rollout advance.
     pub last_progress_at: i64,
+}
+
+/// How a workload names the revision that its new pods have.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CurrentRevision {
+    /// A Deployment's ReplicaSet has this number.
+    Number(u32),
+    /// A StatefulSet's pods have this label.
+    Hash(Box<str>),
+    /// A DaemonSet's pods have this label, unless they are left from an earlier use of the same template.
+    TemplateGeneration(u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Succeeded,
+    Failed { reason: Box<str> },
+}
+
+impl Ending {
+    pub fn of_job(status: &WorkloadStatus) -> Option<Self> {
+        if let Some(failed) = status.true_condition("Failed") {
+            return Some(Self::Failed { reason: failed.reason.as_deref().unwrap_or("no reason given").into() });
+        }
+        status.true_condition("Complete").map(|_| Self::Succeeded)
+    }
+}
+
+/// What a CronJob itself says of its Jobs, which may have been deleted since. Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScheduleStatus {
+    pub last_scheduled: Option<i64>,
+    pub last_succeeded: Option<i64>,
+    pub is_running: bool,
 }
 
 impl RolloutStatus {
@@ -57,7 +103,9 @@ impl RolloutStatus {
             _ if unavailable >= i64::from(desired) => Some("its maxUnavailable covers every pod"),
             _ => None,
         };
-        let runs = status.last_schedule_time.as_ref().zip(status.last_successful_time.as_ref());
+        let grace = spec.template.spec.as_ref().and_then(|pod| pod.termination_grace_period_seconds).unwrap_or(30);
+        let slack = spec.min_ready_seconds.as_i64().unwrap_or(0).saturating_add(grace);
+        let create_failure = status.true_condition("ReplicaFailure").and_then(|condition| condition.message.as_str());
         Self {
             desired,
             pods_to_replace,
@@ -67,11 +115,18 @@ impl RolloutStatus {
             updated: status.updated_replicas,
             available: status.available_replicas,
             is_observed: kind == Kind::CronJob || status.observed_generation >= object.metadata.generation,
-            past_deadline: status.conditions.iter().any(|c| c.reason.as_deref() == Some("ProgressDeadlineExceeded")),
+            current_revision: current_revision(kind, object),
+            slack_seconds: slack.clamp(0, i32::MAX.into()) as i32,
+            create_failure: create_failure.map(|message| message.chars().take(MESSAGE_CHARS).collect()),
+            ending: if kind == Kind::Job { Ending::of_job(status) } else { None },
             downtime,
-            last_good_run: runs
-                .filter(|(started, ended)| ended.0 >= started.0)
-                .map(|(started, _)| started.0.as_second()),
+            schedule: (kind == Kind::CronJob).then(|| {
+                Box::new(ScheduleStatus {
+                    last_scheduled: seconds(&status.last_schedule_time),
+                    last_succeeded: seconds(&status.last_successful_time),
+                    is_running: status.active.as_array().is_some_and(|jobs| !jobs.is_empty()),
+                })
+            }),
             down_since: None,
             last_progress_at: 0,
         }
@@ -87,11 +142,26 @@ impl RolloutStatus {
         self.last_progress_at = last.filter(same).map_or(now, |last| last.last_progress_at);
     }
 
+    /// Whether its controller has work left, if only a pod to create or to wait for.
     pub fn is_rolling(&self) -> bool {
-        let old_pods_remain = self.pods_to_replace == self.desired && self.total > self.updated;
-        !self.is_observed
-            || (self.pods_to_replace > 0
-                && (self.updated < self.pods_to_replace || old_pods_remain || self.available < self.desired))
+        let lacks_pods =
+            self.pods_to_replace > 0 && (self.updated < self.pods_to_replace || self.available < self.desired);
+        !self.is_observed || self.has_old_pods() || lacks_pods
+    }
+
+    /// Whether pods that are due for replacement remain. With a partition, only the pods themselves can tell.
+    pub fn has_old_pods(&self) -> bool {
+        self.pods_to_replace > 0 && self.pods_to_replace == self.desired && self.total > self.updated
+    }
+}
+
+fn current_revision(kind: Kind, object: &WorkloadObject) -> Option<CurrentRevision> {
+    let number = |key| object.metadata.annotation(key)?.parse().ok();
+    match kind {
+        Kind::Deployment => number(DEPLOYMENT_REVISION).map(CurrentRevision::Number),
+        Kind::StatefulSet => object.status.update_revision.as_deref().map(|hash| CurrentRevision::Hash(hash.into())),
+        Kind::DaemonSet => number(DAEMON_SET_GENERATION).map(CurrentRevision::TemplateGeneration),
+        Kind::CronJob | Kind::Job | Kind::Pod => None,
     }
 }
 

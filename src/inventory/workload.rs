@@ -1,11 +1,13 @@
 //! The record of one workload.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::Labels;
-use super::object::{Meta, WorkloadObject};
-use super::pod::Pod;
+use super::object::{Meta, Owner, WorkloadObject};
 use super::rollout::RolloutStatus;
+use super::template::Template;
 use super::template_hash::template_hash;
 use crate::api::finding::Finding;
 use crate::api::policy::Kind;
@@ -41,6 +43,8 @@ pub struct FieldOwnership {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub kind: Kind,
+    /// This is set for a workload that we know only by its pods. Its `kind` is then `Pod`.
+    pub custom: Option<Arc<Owner>>,
     pub name: Str,
     pub uid: Str,
     pub resource_version: u64,
@@ -63,7 +67,7 @@ pub struct Workload {
     /// The tool or release that an explicit `true` comes from.
     pub true_set_by: Option<Box<str>>,
     pub status: RolloutStatus,
-    pub pod: Pod,
+    pub template: Template,
     /// The field checks are made on arrival, because the fields themselves are not kept.
     pub field_findings: Box<[Finding]>,
 }
@@ -78,6 +82,7 @@ impl Workload {
         let our_entry = meta.managed_fields.iter().position(|entry| entry.manager == NAME && entry.owns_links());
         Self {
             kind,
+            custom: None,
             name: meta.any_name().clone(),
             uid: meta.uid.clone(),
             resource_version: meta.resource_version(),
@@ -96,9 +101,50 @@ impl Workload {
             controlled_by: meta.controller().map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
             true_set_by: if value == Some(true) { true_set_by(meta).map(Into::into) } else { None },
             status: RolloutStatus::new(kind, object),
-            pod: Pod::new(template),
+            template: Template::new(template),
             field_findings: field_findings.into(),
         }
+    }
+
+    /// Drops what tells one pod's record from its siblings', so that they can share it.
+    pub fn without_identity(self) -> Self {
+        let (name, uid) = Default::default();
+        Self { name, uid, resource_version: 0, generation: 0, template_hash: 0, changed_annotation: None, ..self }
+    }
+
+    /// The record of a workload of a kind that we don't watch, made from the spec of one of its pods.
+    pub fn of_custom_owner(owner: &Arc<Owner>, pod_spec: Option<&Self>, links_field: LinksField) -> Self {
+        let mut workload = match pod_spec {
+            Some(spec) => spec.clone(),
+            None => Self::new(Kind::Pod, &WorkloadObject::default(), Vec::new()),
+        };
+        for finding in &mut workload.field_findings {
+            finding.kind = owner.kind.to_string();
+            finding.name = owner.name.to_string();
+        }
+        Self {
+            custom: Some(owner.clone()),
+            name: owner.name.clone(),
+            uid: owner.uid.clone(),
+            is_stored: true,
+            links_field,
+            controlled_by: Some(format!("{}/{}", owner.kind, owner.name).into()),
+            ..workload
+        }
+    }
+
+    /// Its kind, as reports name it.
+    pub fn kind_name(&self) -> &str {
+        self.custom.as_ref().map_or(self.kind.into(), |owner| &owner.kind)
+    }
+
+    pub fn api_version(&self) -> &str {
+        self.custom.as_ref().map_or(self.kind.api_version(), |owner| &owner.api_version)
+    }
+
+    /// Whether it has a template that a patch can change.
+    pub fn is_mutable(&self) -> bool {
+        Kind::MUTABLE.contains(&self.kind)
     }
 
     /// A manifest has no status, and is taken to be serving.

@@ -4,15 +4,16 @@
 use std::cmp::Reverse;
 
 use super::classify::{Classification, Skip, classify};
-use super::evidence::Revision;
 use super::governance::{Governance, is_enabled};
+use super::revisions::Revision;
 use super::{Settings, WorkloadPlan, level};
 use crate::api::finding::{Finding, Rule, Severity};
-use crate::api::migration::Migration;
+use crate::api::migration::{Migration, PodsOutcome};
 use crate::api::policy::{Kind, Mode};
 use crate::api::report::Level;
 use crate::checks::namespace::thousands;
 use crate::checks::{self, Scope, may_depend_on_links};
+use crate::inventory::owners::{Controller, TopOwner};
 use crate::inventory::workload::{LinksField, Workload};
 use crate::inventory::{Inventory, Namespace};
 use crate::links::variables::{LinkedService, to_env_name};
@@ -68,7 +69,7 @@ impl<'a> Admission<'a> {
     pub fn update(&self, new: &Workload, old: &Workload, revisions: Option<&[Revision]>) -> Decision {
         let entry = self.namespace.ledger().ok().and_then(|ledger| ledger.get(old.uid.as_str())).cloned();
         let plan = WorkloadPlan { entry, ..WorkloadPlan::for_one(new, &self.scope(), &self.governance) };
-        if !self.may_act_on(&plan) || !Kind::MUTABLE.contains(&new.kind) {
+        if !self.may_act_on(&plan) || !new.is_mutable() {
             return Decision::Abstain;
         }
         let revisions = if new.kind.has_revisions() { revisions } else { Some(&[][..]) };
@@ -149,18 +150,37 @@ impl<'a> Admission<'a> {
 
     /// For a Pod that is being created, with the `true` that defaulting gave it already read as unset.
     /// `parent` is the workload that it comes from, if that is of a kind that we watch.
-    pub fn create_pod(&self, pod: &Workload, parent: Option<(Kind, &str)>) -> Decision {
+    pub fn create_pod(&self, pod: &Workload, controller: &Controller, parent: Option<(Kind, &str)>) -> Decision {
         if parent.is_some_and(|(kind, name)| !self.is_template_out_of_reach(kind, name)) {
             return Decision::Abstain;
         }
+        // At `OverLimit` a pod with links can't start at all, so it has nothing to lose.
+        if self.have_changed_pods_failed(pod, controller) && self.level() < Level::OverLimit {
+            return Decision::Abstain;
+        }
         self.create(&Workload { controlled_by: None, ..pod.clone() })
+    }
+
+    /// Whether Pods that we changed for the same workload have failed, and nobody has asked for a retry.
+    fn have_changed_pods_failed(&self, pod: &Workload, controller: &Controller) -> bool {
+        let uid = match self.namespace.likely_top_owner(controller) {
+            Some(TopOwner::Workload(workload)) => &workload.uid,
+            Some(TopOwner::Custom(owner)) => &owner.uid,
+            None => return false,
+        };
+        let Some(entry) = self.namespace.ledger().ok().and_then(|ledger| ledger.get(uid.as_str())) else {
+            return false;
+        };
+        let has_failed =
+            matches!(&entry.migration, Migration::PodsChanged { outcome, .. } if *outcome != PodsOutcome::Verified);
+        has_failed && pod.retry_annotation.as_deref() != Some(&entry.retry_value())
     }
 
     /// We set the field in a workload's template, unless another controller owns that template.
     fn is_template_out_of_reach(&self, kind: Kind, name: &str) -> bool {
         self.namespace.workload(kind, name).is_some_and(|parent| {
             let is_owned = WorkloadPlan::for_one(parent, &self.scope(), &self.governance).controlled_by.is_some();
-            is_owned && parent.links_field == LinksField::Unset && !parent.ignored
+            is_owned && parent.is_mutable() && parent.links_field == LinksField::Unset && !parent.ignored
         })
     }
 

@@ -2,9 +2,10 @@
 //! and its own spec. `docs/states.md` has the same rules as a table, in the same order.
 
 use super::budget::Waiting;
+use super::workload_plan::Admitted;
 use super::{StartsBlocked, WorkloadPlan};
-use crate::api::migration::{FailureCause, Hold, Migration};
-use crate::api::policy::{Downtime, Kind, Mode};
+use crate::api::migration::{FailureCause, Hold, Migration, Outcome};
+use crate::api::policy::{Downtime, Mode};
 use crate::api::report::{Level, Reason, State};
 use crate::inventory::custom_resources::Policy;
 use crate::inventory::workload::LinksField;
@@ -17,6 +18,8 @@ pub enum Classification {
     RolledBack(FailureCause),
     RemovedByOwner,
     Compliant,
+    /// Its template leaves the field unset, and something else turns links off in its pods.
+    PodsAlreadyOff,
     Applied(Reason),
     Skipped(Skip),
     Pending(Wait),
@@ -56,8 +59,11 @@ pub enum Wait {
     Down {
         heals_at: Option<i64>,
     },
-    OwnerRollout {
-        stalls_at: i64,
+    /// Pods of an earlier revision remain.
+    OwnerRollout,
+    /// Some of its pods are still starting, so a baseline taken now would ask too little of our change.
+    PodsStarting {
+        until: i64,
     },
     TooManyFailures,
     Window {
@@ -75,6 +81,14 @@ pub enum Wait {
 }
 
 pub(super) fn classify(plan: &WorkloadPlan, level: Level) -> Classification {
+    // `Restore` is about to take our change out, and a failure is no reason not to.
+    let is_to_be_restored = plan.mode() == Some(Mode::Restore) && plan.workload.is_mutable() && plan.admitted.is_none();
+    match plan.migration() {
+        _ if is_to_be_restored && !plan.workload.paused => {}
+        Some(Migration::Applied(Outcome::DownAtLimit { .. })) => return Classification::Applied(Reason::StillDown),
+        _ if plan.failure.is_some() => return Classification::Applied(Reason::Failing),
+        _ => {}
+    }
     match plan.migration() {
         Some(Migration::Intended { .. } | Migration::Rolling { .. }) => return Classification::RollingOut,
         Some(Migration::UndoIntended { .. } | Migration::Undoing { .. }) => return Classification::RollingBack,
@@ -91,15 +105,20 @@ pub(super) fn classify(plan: &WorkloadPlan, level: Level) -> Classification {
     if let Some(settled) = settled {
         return settled;
     }
-    if let Some(skip) = reason_to_skip(plan, policy, level) {
-        return Classification::Skipped(skip);
+    match reason_to_skip(plan, policy, level) {
+        // No restore is coming after all, so the failure must stay in sight.
+        Some(skip) if plan.failure.is_some() && skip != Skip::OverLimit => {
+            return Classification::Applied(Reason::Failing);
+        }
+        Some(skip) => return Classification::Skipped(skip),
+        None => {}
     }
     reason_to_wait(plan, policy).map_or(Classification::Eligible, Classification::Pending)
 }
 
 /// `None` if it has a `false` of ours to take out. A hold blocks only the direction that failed.
 fn settled_for_restore(plan: &WorkloadPlan) -> Option<Classification> {
-    if plan.workload.links_field != LinksField::OurFalse || !Kind::MUTABLE.contains(&plan.workload.kind) {
+    if plan.workload.links_field != LinksField::OurFalse || !plan.workload.is_mutable() {
         return Some(Classification::Compliant);
     }
     match plan.migration() {
@@ -110,17 +129,25 @@ fn settled_for_restore(plan: &WorkloadPlan) -> Option<Classification> {
 
 /// `None` if its links are on, and it is not held.
 fn settled_for_links_off(plan: &WorkloadPlan, mode: Mode) -> Option<Classification> {
+    if let Some(admitted) = plan.admitted.as_ref().filter(|_| !plan.is_exposed()) {
+        let is_verified = *admitted == Admitted::Verified;
+        return Some(Classification::Applied(if is_verified { Reason::Verified } else { Reason::Unverified }));
+    }
     Some(match (plan.migration(), plan.workload.links_field) {
         (Some(Migration::Held(Hold::RestoreFailed(failure))), _) if mode == Mode::Audit => {
             Classification::RolledBack(failure.cause)
         }
         (Some(Migration::Held(Hold::RolledBack(failure))), _) => Classification::RolledBack(failure.cause),
         (Some(Migration::Held(Hold::RemovedByOwner)), _) => Classification::RemovedByOwner,
+        _ if plan.workload.custom.is_some() && !plan.is_exposed() => Classification::PodsAlreadyOff,
         (_, LinksField::OwnersFalse | LinksField::RevivedFalse) => Classification::Compliant,
         // Its restore failed, so it has our `false`, which is what this mode wants.
-        (Some(Migration::Held(Hold::RestoreFailed(_))), _) => Classification::Applied(Reason::Verified),
+        (Some(Migration::Held(Hold::RestoreFailed(_))), _) if plan.workload.is_serving() => {
+            Classification::Applied(Reason::Verified)
+        }
         (Some(Migration::Applied(outcome)), LinksField::OurFalse) => Classification::Applied(outcome.reason()),
         (_, LinksField::OurFalse) => Classification::Applied(Reason::Unverified),
+        (_, LinksField::Unset) if plan.are_new_pods_off() && plan.admitted.is_none() => Classification::PodsAlreadyOff,
         (_, LinksField::Unset | LinksField::True) => return None,
     })
 }
@@ -155,7 +182,7 @@ fn reason_to_wait(plan: &WorkloadPlan, policy: &Policy) -> Option<Wait> {
         Some(Wait::SuspendedPolicy)
     } else if plan.workload.deleting {
         Some(Wait::Deleting)
-    } else if policy.spec.mode == Mode::NextRollout || !Kind::MUTABLE.contains(&plan.workload.kind) {
+    } else if policy.spec.mode == Mode::NextRollout || !plan.workload.is_mutable() {
         Some(Wait::NextRollout)
     } else {
         None
@@ -172,6 +199,7 @@ impl Classification {
             Self::RolledBack(cause) => (State::RolledBack, Some(cause.reason())),
             Self::RemovedByOwner => (State::RemovedByOwner, None),
             Self::Compliant => (State::Compliant, None),
+            Self::PodsAlreadyOff => (State::Compliant, Some(Reason::PodsAlreadyOff)),
             Self::Applied(reason) => (State::Applied, Some(reason)),
             Self::Skipped(skip) => (State::Skipped, Some(skip.reason())),
             Self::Pending(wait) => (State::Pending, Some(wait.reason())),
@@ -204,7 +232,7 @@ impl Wait {
             Self::NextRollout => Reason::NextRollout,
             Self::PatchRefused { .. } => Reason::PatchRefused,
             Self::Down { .. } => Reason::Down,
-            Self::OwnerRollout { .. } => Reason::OwnerRollout,
+            Self::OwnerRollout | Self::PodsStarting { .. } => Reason::OwnerRollout,
             Self::TooManyFailures => Reason::TooManyFailures,
             Self::Window { .. } => Reason::Window,
             Self::LedgerFull
@@ -220,7 +248,7 @@ impl Wait {
     pub fn ends_at(self) -> Option<i64> {
         match self {
             Self::PatchRefused { retry_at: time } | Self::Down { heals_at: time } => time,
-            Self::OwnerRollout { stalls_at: time } | Self::Window { opens_at: time } => Some(time),
+            Self::PodsStarting { until: time } | Self::Window { opens_at: time } => Some(time),
             _ => None,
         }
     }

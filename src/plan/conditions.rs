@@ -23,6 +23,7 @@ pub fn progress(policy: &Policy, summary: &PolicySummary, now: i64) -> Progress 
     }
     let mut conditions = ready_and_stalled(policy, summary.stall.as_ref(), now);
     conditions.push(condition(policy, "Complete", complete(policy, summary, counts), now));
+    conditions.push(condition(policy, "Degraded", degraded(summary), now));
     conditions.push(condition(policy, "WithinThresholds", within_thresholds(summary), now));
     Progress { observed_generation: policy.generation, workloads: Some(counts), conditions }
 }
@@ -56,6 +57,21 @@ fn condition(policy: &Policy, name: &str, assessment: Assessment, now: i64) -> C
         message: assessment.message,
         observed_generation: Some(policy.generation),
         last_transition_time,
+    }
+}
+
+fn degraded(summary: &PolicySummary) -> Assessment {
+    match &summary.first_failing {
+        Some(first) => Assessment {
+            is_true: true,
+            reason: "Failing".into(),
+            message: format!("Workloads that are failing with links off: {}. {first}", summary.failing),
+        },
+        None => Assessment {
+            is_true: false,
+            reason: "NoneFailing".into(),
+            message: "No workload is failing with links off.".into(),
+        },
     }
 }
 

@@ -14,11 +14,13 @@ use crate::links::Str;
 pub struct Effects {
     pub actions: Vec<Action>,
     pub events: Vec<Event>,
-    /// List the namespace's revisions, and plan again with them in `Evidence::changed_before`.
+    /// List the namespace's revisions, and plan again with them in `OperatorView::changed_before`.
     pub needs_revisions: bool,
     /// When the plan may change although nothing in the cluster does, in Unix seconds.
     pub replan_at: Option<i64>,
     pub is_ledger_full: bool,
+    /// A late rollback is waiting for the count of failures to fall.
+    pub waits_for_fewer_failures: bool,
     /// What the namespace needs from the cluster's budget in order to start more.
     pub waiting_for: BTreeSet<Waiting>,
 }

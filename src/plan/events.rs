@@ -1,6 +1,7 @@
 //! The Events that the operator records.
 
-use super::messages::{dependency, how_to_get_links_back, how_to_retry, what_failed};
+use super::classify::Classification;
+use super::messages::{dependency, describe, how_to_get_links_back, how_to_retry, what_failed};
 use super::{PlanContext, WorkloadPlan};
 use crate::api::digest;
 use crate::api::finding::Finding;
@@ -15,6 +16,8 @@ use crate::links::services::Figures;
 pub struct Event {
     /// The kind, name and uid of the object that the Event is about.
     pub kind: Str,
+    /// `None` leaves it to be looked up by the kind.
+    pub api_version: Option<Str>,
     pub name: Str,
     pub uid: Str,
     pub event_type: EventType,
@@ -40,7 +43,8 @@ fn about_workload(
     message: String,
 ) -> Event {
     Event {
-        kind: <&str>::from(workload.kind).into(),
+        kind: workload.kind_name().into(),
+        api_version: Some(workload.api_version().into()),
         name: workload.name.clone(),
         uid: workload.uid.clone(),
         event_type,
@@ -72,8 +76,13 @@ pub(super) fn change_landed(plan: &WorkloadPlan, context: &PlanContext, change: 
 }
 
 pub(super) fn undo_landed(workload: &Workload, context: &PlanContext, undoing: &Entry) -> Event {
+    let warning = if workload.kind.has_revisions() {
+        " Don't run kubectl rollout undo now: it leads to the revision that failed."
+    } else {
+        ""
+    };
     let message = format!(
-        "{} servicelinks undid its change. Don't run kubectl rollout undo now: it leads to the revision that failed. {}",
+        "{} servicelinks undid its change.{warning} {}",
         what_failed(&undoing.migration).unwrap_or_default(),
         how_to_retry(workload, context, undoing)
     );
@@ -94,11 +103,17 @@ pub(super) fn removed_by_owner(
     about_workload(workload, EventType::Normal, "RemovedByOwner", last.map_or(0, |last| last.generation), message)
 }
 
-/// For a failure that we don't roll back: the owner's own release, or any at `OverLimit`.
-pub(super) fn failed_with_links_off(workload: &Workload, context: &PlanContext, failed: &Entry) -> Event {
-    let message =
-        format!("{} {}", what_failed(&failed.migration).unwrap_or_default(), how_to_get_links_back(workload, context));
-    about_workload(workload, EventType::Warning, "FailedWithLinksOff", failed.template_hash.cast_signed(), message)
+/// For a failure that is not being rolled back. Each release of a workload gets one such Event.
+pub(super) fn failing_with_links_off(plan: &WorkloadPlan, context: &PlanContext) -> Option<Event> {
+    plan.failure.as_ref().filter(|_| matches!(plan.classification, Classification::Applied(_)))?;
+    let (workload, message) = (plan.workload, describe(plan, context));
+    Some(about_workload(
+        workload,
+        EventType::Warning,
+        "FailedWithLinksOff",
+        workload.template_hash.cast_signed(),
+        message,
+    ))
 }
 
 /// The time tells this change of level from earlier ones to the same level.
@@ -118,6 +133,7 @@ pub fn level_changed(report: &NamespaceReport, namespace_uid: &str, time: jiff::
     };
     Event {
         kind: "Namespace".into(),
+        api_version: None,
         name: name.into(),
         uid: namespace_uid.into(),
         event_type,
@@ -130,6 +146,7 @@ pub fn level_changed(report: &NamespaceReport, namespace_uid: &str, time: jiff::
 pub fn new_finding(finding: &Finding, uid: Str) -> Event {
     Event {
         kind: finding.kind.as_str().into(),
+        api_version: None,
         name: finding.name.as_str().into(),
         key: digest(&(&uid, finding.identity())),
         uid,

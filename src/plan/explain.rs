@@ -3,28 +3,20 @@
 use jiff::Timestamp;
 
 use super::classify::Classification;
-use super::verdict::RolloutWait;
+use super::pods::verdict::RolloutWait;
 use super::{PlanContext, WorkloadPlan, messages};
 use crate::api::migration::state_name;
-use crate::api::policy::Kind;
 use crate::links::Str;
 
 #[derive(Debug, PartialEq)]
 pub struct Explanation {
-    pub kind: Kind,
+    pub kind: Str,
     pub name: Str,
     pub uid: Str,
     /// The names of its states before and after this plan, if they differ.
     pub transition: Option<(String, String)>,
-    pub wait: WaitReport,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum WaitReport {
-    NotWaiting,
-    /// Its pods were not listed for this plan, so what was last said still stands.
-    NoNews,
-    Waiting(String),
+    /// What it is waiting for, if anything.
+    pub wait: Option<String>,
 }
 
 pub(super) fn explain(plans: &[WorkloadPlan], context: &PlanContext) -> Vec<Explanation> {
@@ -36,7 +28,7 @@ pub(super) fn explain(plans: &[WorkloadPlan], context: &PlanContext) -> Vec<Expl
         let before = state_name(context.input.ledger.get(workload.uid.as_str()));
         let after = state_name(plan.entry.as_ref());
         Explanation {
-            kind: workload.kind,
+            kind: workload.kind_name().into(),
             name: workload.name.clone(),
             uid: workload.uid.clone(),
             transition: (before != after).then_some((before, after)),
@@ -46,23 +38,23 @@ pub(super) fn explain(plans: &[WorkloadPlan], context: &PlanContext) -> Vec<Expl
     plans.iter().map(explain_one).collect()
 }
 
-fn wait_of(plan: &WorkloadPlan, context: &PlanContext) -> WaitReport {
+fn wait_of(plan: &WorkloadPlan, context: &PlanContext) -> Option<String> {
     if let Classification::Pending(_) | Classification::Skipped(_) = plan.classification {
-        return WaitReport::Waiting(messages::describe(plan, context));
+        return Some(messages::describe(plan, context));
     }
-    WaitReport::Waiting(match plan.rollout_wait {
-        None => return WaitReport::NotWaiting,
-        Some(RolloutWait::PodList) => return WaitReport::NoNews,
-        Some(RolloutWait::Patch) => "Our patch has not landed yet.".into(),
-        Some(RolloutWait::StartsBlocked(blocked)) => messages::starts_blocked(blocked).into(),
-        Some(RolloutWait::Revisions) => "Only its revisions can tell whether our patch landed.".into(),
-        Some(RolloutWait::Paused) => "Its rollout is paused.".into(),
-        Some(RolloutWait::Controller) => "Its controller has not seen its latest spec.".into(),
-        Some(RolloutWait::ReadyPods { ready, needed }) => format!("{ready} of {needed} new pods are ready."),
-        Some(RolloutWait::Soak { until }) => {
+    Some(match plan.rollout_wait? {
+        RolloutWait::PodsUnseen => "Its pods can't be judged while a watch is failing.".into(),
+        RolloutWait::Blocked => "Something other than links keeps its pods from starting.".into(),
+        RolloutWait::Patch => "Our patch has not landed yet.".into(),
+        RolloutWait::StartsBlocked(blocked) => messages::starts_blocked(blocked).into(),
+        RolloutWait::Revisions => "Only its revisions can tell whether our patch landed.".into(),
+        RolloutWait::Paused => "Its rollout is paused.".into(),
+        RolloutWait::Controller => "Its controller has not seen its latest spec.".into(),
+        RolloutWait::ReadyPods { ready, needed, .. } => format!("{ready} of {needed} new pods are ready."),
+        RolloutWait::Soak { until } => {
             format!("Its new pods are ready, and soak until {}.", Timestamp::from_second(until).unwrap_or_default())
         }
-        Some(RolloutWait::OldPods) => "Its old pods are not gone yet.".into(),
-        Some(RolloutWait::OwnershipRelease) => "We have not released our ownership of the field yet.".into(),
+        RolloutWait::OldPods { .. } => "Its old pods are not gone yet.".into(),
+        RolloutWait::OwnershipRelease => "We have not released our ownership of the field yet.".into(),
     })
 }

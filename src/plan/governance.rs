@@ -33,10 +33,11 @@ impl<'a> Governance<'a> {
 
     /// The first policy that selects the workload governs it.
     pub fn policy_of(&self, workload: &Workload) -> Option<&'a Policy> {
-        let selects = |spec: &PolicySpec| {
-            spec.kinds.contains(&workload.kind) && spec.workload_selector.matches(|key| workload.labels.get(key))
-        };
-        self.policies.iter().find(|policy| selects(&policy.spec)).copied()
+        let mut by_labels =
+            self.policies.iter().filter(|policy| policy.spec.workload_selector.matches(|key| workload.labels.get(key)));
+        let by_kind = by_labels.clone().find(|policy| policy.spec.kinds.contains(&workload.kind));
+        // No policy can list another project's kind. One that lists Pods can change its pods, and so comes first.
+        if workload.custom.is_some() { by_kind.or(by_labels.next()) } else { by_kind }.copied()
     }
 
     /// The first policy decides what concerns the whole namespace, such as its thresholds.

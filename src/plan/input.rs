@@ -1,10 +1,9 @@
 //! What a plan is made from.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::budget::Allowance;
-use super::evidence::Evidence;
 use crate::api::finding::Rule;
 use crate::api::ledger::{Entries, NO_ENTRIES};
 use crate::api::policy::{Selector, Sysctls};
@@ -83,7 +82,7 @@ impl<'a> Input<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
-    /// Say where each workload stands. The plan has no actions, and judges no pods.
+    /// Say where each workload stands. The plan has no actions, and gives no verdict on a rollout of ours.
     Describe,
     /// Also decide what to do.
     Act(OperatorView<'a>),
@@ -92,13 +91,16 @@ pub enum Purpose<'a> {
 /// What only a running operator knows.
 #[derive(Clone, Copy)]
 pub struct OperatorView<'a> {
-    pub evidence: &'a Evidence,
+    /// The uids of the workloads that have a retained revision with our annotation. `None` until they are listed.
+    pub changed_before: Option<&'a HashSet<Str>>,
     /// By workload uid.
     pub refusals: &'a HashMap<Str, Refusal>,
     pub allowance: Allowance,
     /// `--max-concurrent-rollouts` is 0.
     pub is_braked: bool,
     pub starts_blocked: Option<StartsBlocked>,
+    /// Whether the watches of pods and of their owners are working.
+    pub can_see_pods: bool,
     /// Since when we have been able to see pods. Time before that doesn't run down a deadline.
     pub can_see_since: i64,
     /// Whether to fill `Plan::explanations`.
@@ -112,8 +114,6 @@ pub enum StartsBlocked {
     WatchFailing,
     /// A patch had no answer, so we don't know how many rollouts are open.
     UnconfirmedPatch,
-    /// A change could not be judged, and so could not be rolled back.
-    PodsNotListed,
     ShuttingDown,
 }
 
@@ -144,6 +144,10 @@ impl<'a> PlanContext<'a> {
             Purpose::Describe => None,
             Purpose::Act(operator) => Some(operator),
         }
+    }
+
+    pub fn can_see_pods(&self) -> bool {
+        self.operator().is_none_or(|operator| operator.can_see_pods)
     }
 
     pub fn refusal(&self, uid: &str) -> Option<&'a Refusal> {

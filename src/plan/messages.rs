@@ -1,12 +1,15 @@
 //! The message of each workload in a report: what happened, and what the reader can do about it.
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::budget::Waiting;
 use super::classify::{Classification, Skip, Wait};
+use super::pods::jobs::latest_failure;
+use super::pods::verdict::RolloutWait;
 use super::{Patch, PlanContext, StartsBlocked, WorkloadPlan};
 use crate::api;
-use crate::api::migration::{Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Undo};
+use crate::api::migration::{Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, PodsOutcome, Undo};
 use crate::api::policy::{Kind, Mode};
 use crate::api::report::{Level, Reason};
 use crate::inventory::workload::{LinksField, Workload};
@@ -18,10 +21,39 @@ pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> String {
     {
         sentences.push(format!("The last patch was refused: {}.", refusal.cause));
     }
-    if plan.workload.links_field == LinksField::OurFalse && !is_getting_links_back(plan) {
+    if plan.failure.is_some() {
+        sentences.push(format!("To see whether links are the cause: {}.", diagnose_command(plan.workload, context)));
+    }
+    let is_changed_pod = plan.admitted.is_some() && plan.workload.kind == Kind::Pod && plan.workload.custom.is_none();
+    if (plan.workload.links_field == LinksField::OurFalse || is_changed_pod) && !is_getting_links_back(plan) {
         sentences.push(how_to_get_links_back(plan.workload, context));
     }
+    sentences.extend(held_at_admission(plan, context));
     sentences.join(" ")
+}
+
+/// Says that the webhook leaves the workload's new Pods alone, if it does.
+fn held_at_admission(plan: &WorkloadPlan, context: &PlanContext) -> Option<String> {
+    let entry = plan.entry.as_ref()?;
+    let situation = match &entry.migration {
+        Migration::PodsChanged { outcome: PodsOutcome::Failing { .. }, .. } => "Its new Pods keep their links".into(),
+        Migration::PodsChanged { outcome: PodsOutcome::Held { detail }, .. } => {
+            format!("With links off, {detail}, so its new Pods keep their links")
+        }
+        _ => return None,
+    };
+    if plan.workload.custom.is_none() {
+        return Some(format!("{situation}. {}", how_to_retry(plan.workload, context, entry)));
+    }
+    // We don't watch the workload itself, so we can see the annotation only on a pod.
+    let pod = plan.pods.iter().max_by_key(|pod| (pod.pod.origin.has_links, pod.pod.created))?;
+    let (namespace, pod) = (shell_word(context.input.name), shell_word(pod.name));
+    let annotation = format!("{}={}", api::RETRY, entry.retry_value());
+    Some(format!("{situation}. To try once more: kubectl annotate --overwrite -n {namespace} pod/{pod} {annotation}"))
+}
+
+fn diagnose_command(workload: &Workload, context: &PlanContext) -> String {
+    format!("`servicelinks diagnose {}`", kubectl_target(workload, context))
 }
 
 fn is_getting_links_back(plan: &WorkloadPlan) -> bool {
@@ -38,7 +70,14 @@ fn situation(plan: &WorkloadPlan, context: &PlanContext) -> String {
     let how_to_retry =
         || plan.entry.as_ref().map(|entry| how_to_retry(plan.workload, context, entry)).unwrap_or_default();
     match plan.classification {
+        Classification::RollingOut | Classification::RollingBack if plan.workload.paused => {
+            "Its rollout is paused, so it has given up its slot. It goes on with `kubectl rollout resume`.".into()
+        }
         Classification::RollingOut => rolling_out(plan),
+        Classification::RollingBack if plan.rollout_wait == Some(RolloutWait::Blocked) => format!(
+            "{} servicelinks undid its change, and keeps the slot until as many pods are Ready as before.",
+            what_failed()
+        ),
         Classification::RollingBack => format!("{} servicelinks is undoing its change.", what_failed()),
         Classification::Unmanaged => "No policy selects it. Add its kind or labels to one.".into(),
         Classification::RolledBack(_) if is_back_on_failed_revision(plan) => format!(
@@ -51,6 +90,10 @@ fn situation(plan: &WorkloadPlan, context: &PlanContext) -> String {
             "It has no change of servicelinks to take out.".into()
         }
         Classification::Compliant => "Its owner has turned links off.".into(),
+        Classification::PodsAlreadyOff if plan.workload.custom.is_some() => "Its pods have links off.".into(),
+        Classification::PodsAlreadyOff => {
+            "Its template leaves the field unset, but something else turns links off in its pods.".into()
+        }
         Classification::Applied(reason) => applied(plan, reason),
         Classification::Skipped(skip) => skipped(plan, skip),
         Classification::Pending(wait) => pending(plan, context, wait),
@@ -74,19 +117,24 @@ fn rolling_out(plan: &WorkloadPlan) -> String {
 }
 
 fn applied(plan: &WorkloadPlan, reason: Reason) -> String {
-    if plan.is_dependent() {
-        return format!("Links are off, yet {}.", dependency(plan));
-    }
-    if let Some(applied @ Migration::Applied(_)) = plan.migration()
-        && let Some(what_failed) = what_failed(applied)
-    {
-        return what_failed;
-    }
-    match reason {
-        Reason::Verified => "Links are off, and its pods ran well.".into(),
-        Reason::TemplateOnly => "Links are off in the template, but old pods keep them until they are replaced.".into(),
-        Reason::StillDown => "It is down with links off.".into(),
-        _ => "Links are off; no pod has been seen to run well that way yet.".into(),
+    match (&plan.failure, plan.migration()) {
+        (Some(detail), _) if reason == Reason::StillDown => format!("It is down with links off too: {detail}."),
+        (Some(detail), _) if plan.workload.paused => format!("Its rollout is paused. With links off, {detail}."),
+        (Some(detail), _) => format!("With links off, {detail}."),
+        _ if plan.is_dependent() => format!("Links are off, yet {}.", dependency(plan)),
+        (_, Some(Migration::Applied(Outcome::OnProbation(probation)))) => {
+            let until =
+                Timestamp::from_second(probation.since.saturating_add(plan.probation_seconds())).unwrap_or_default();
+            format!("Links are off, and its pods ran well. It is on probation until {until}.")
+        }
+        _ if reason == Reason::Verified => "Links are off, and its pods ran well.".into(),
+        _ if reason == Reason::TemplateOnly => {
+            "Links are off in the template, but old pods keep them until they are replaced.".into()
+        }
+        _ => match latest_failure(plan.runs) {
+            Some(failure) => format!("Links are off, but its Jobs were failing before that: {failure}."),
+            None => "Links are off; no pod has been seen to run well that way yet.".into(),
+        },
     }
 }
 
@@ -94,6 +142,14 @@ fn skipped(plan: &WorkloadPlan, skip: Skip) -> String {
     let workload = plan.workload;
     match skip {
         Skip::Ignored => format!("It has the annotation {}. Remove that to include it.", api::IGNORE),
+        Skip::Owned if workload.custom.is_some() => {
+            let unexamined =
+                if workload.template.containers.is_empty() { " Its pods' spec was not examined." } else { "" };
+            format!(
+                "servicelinks can't change a {}. Set enableServiceLinks: false where it defines its pods.{unexamined}",
+                workload.kind_name()
+            )
+        }
         Skip::Owned => {
             format!(
                 "{} controls it. Set enableServiceLinks there.",
@@ -123,7 +179,7 @@ fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) -> String {
         Wait::InvalidPolicy => format!("Policy {policy} is invalid; its status says why."),
         Wait::SuspendedPolicy => format!("Policy {policy} is suspended. Set suspend: false to go on."),
         Wait::Deleting => "It is being deleted.".into(),
-        Wait::NextRollout if Kind::MUTABLE.contains(&plan.workload.kind) => {
+        Wait::NextRollout if plan.workload.is_mutable() => {
             "No reference to a link found. Its next release turns links off.".into()
         }
         Wait::NextRollout => {
@@ -137,7 +193,10 @@ fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) -> String {
         Wait::Down { .. } => {
             "It has no pod available. It waits until it is up or, under Enforce, until links are the likely cause.".into()
         }
-        Wait::OwnerRollout { .. } => "Someone else's rollout is under way. servicelinks waits for it to finish or stall.".into(),
+        Wait::OwnerRollout => {
+            "Someone else's rollout is unfinished. It must finish or be undone first, even if it has stalled.".into()
+        }
+        Wait::PodsStarting { .. } => "Some of its pods are starting. It waits a few seconds for them.".into(),
         Wait::TooManyFailures => {
             "Too many workloads stand RolledBack. Have their owners set the field or retry, or raise maxFailures or --max-failures.".into()
         }
@@ -165,9 +224,6 @@ pub(super) fn starts_blocked(blocked: StartsBlocked) -> &'static str {
         StartsBlocked::UnconfirmedPatch => {
             "Nothing starts here until servicelinks knows whether its last patch landed. Its log says why."
         }
-        StartsBlocked::PodsNotListed => {
-            "Nothing starts here while servicelinks can't list pods, since it couldn't roll back. Its log says why."
-        }
         StartsBlocked::ShuttingDown => "servicelinks is shutting down. It goes on when it is back.",
     }
 }
@@ -176,18 +232,18 @@ pub(super) fn starts_blocked(blocked: StartsBlocked) -> &'static str {
 pub(super) fn what_failed(migration: &Migration) -> Option<String> {
     let detail_of = |failure: &Failure| failure.detail.clone().unwrap_or_else(|| "it failed".into());
     let with_links_on = |failure: &Failure| format!("With links back on, {}.", detail_of(failure));
-    let with_links_off = |detail: &str| format!("With links off, {detail}.");
-    let still_down = |detail: &str| format!("It is down with links off too: {detail}.");
+    let failure = migration.failure()?;
     Some(match migration {
-        Migration::Applied(Outcome::ReleaseFailed { detail }) => with_links_off(detail),
-        Migration::Applied(Outcome::DownAtLimit { detail }) => still_down(detail.as_ref()?),
+        _ if failure.cause == FailureCause::Blocked => {
+            format!("Something other than links blocked its rollout: {}.", detail_of(failure))
+        }
         Migration::UndoIntended { undo: Undo::Restore(failure), .. }
         | Migration::Undoing { undo: Undo::Restore(failure), .. }
         | Migration::Held(Hold::RestoreFailed(failure)) => with_links_on(failure),
-        _ => match migration.failure()? {
-            failure if failure.cause == FailureCause::StillDown => still_down(&detail_of(failure)),
-            failure => with_links_off(&detail_of(failure)),
-        },
+        _ if failure.cause == FailureCause::StillDown => {
+            format!("It is down with links off too: {}.", detail_of(failure))
+        }
+        _ => format!("With links off, {}.", detail_of(failure)),
     })
 }
 
@@ -203,7 +259,7 @@ pub(super) fn how_to_get_links_back(workload: &Workload, context: &PlanContext) 
     if context.level == Level::OverLimit {
         return "Links can't be given back while the namespace is OverLimit: no container would start.".into();
     }
-    if !Kind::MUTABLE.contains(&workload.kind) {
+    if !workload.is_mutable() {
         return "To get the links back, create it again with enableServiceLinks: true.".into();
     }
     let patch = workload.kind.nest(json!({"spec": {"enableServiceLinks": true}}));
@@ -217,12 +273,17 @@ pub(super) fn how_to_retry(workload: &Workload, context: &PlanContext, entry: &E
 
 /// Such as `-n shop deployment/web`.
 fn kubectl_target(workload: &Workload, context: &PlanContext) -> String {
-    format!("-n {} {}/{}", shell_word(context.input.name), workload.kind.lowercase(), shell_word(&workload.name))
+    format!(
+        "-n {} {}/{}",
+        shell_word(context.input.name),
+        shell_word(&workload.kind_name().to_ascii_lowercase()),
+        shell_word(&workload.name)
+    )
 }
 
 /// Names in a cluster are safe for a shell, but those in a manifest may not be.
-fn shell_word(name: &str) -> String {
-    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)) {
+pub fn shell_word(name: &str) -> String {
+    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-./".contains(&byte)) {
         name.into()
     } else {
         format!("'{}'", name.replace('\'', r"'\''"))

@@ -1,11 +1,16 @@
 //! The report on a namespace that people read.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 
 use super::governance::{Governance, is_enabled};
-use super::{PlanContext, Purpose, WorkloadPlan, messages};
+use super::pods::{health, jobs};
+use super::{PlanContext, WorkloadPlan, messages};
+use crate::api::digest;
+use crate::api::finding::Rule;
 use crate::api::report::{LIST_CAP, Limits, NamespaceReport, WorkloadReport};
 use crate::checks::{self, Scope};
+use crate::inventory::rollout::Ending;
 use crate::links::services::Figures;
 
 pub(super) fn build(
@@ -39,21 +44,50 @@ pub(super) fn build(
     }
 }
 
-/// The worst come first.
+/// Those that are failing come first, and the rest follow from worst to best.
 fn workload_rows(plans: &[WorkloadPlan], context: &PlanContext) -> Vec<WorkloadReport> {
-    let mut sorted: Vec<_> = plans.iter().map(|plan| (plan.classification.state_and_reason(), plan)).collect();
-    sorted.sort_by_key(|(state_and_reason, _)| *state_and_reason);
-    // The operator plans a large namespace often, and stores only the first rows, so it words no others.
-    let rows_with_message = match context.input.purpose {
-        Purpose::Act(_) => LIST_CAP,
-        Purpose::Describe => plans.len(),
-    };
-    let rows = sorted.into_iter().enumerate().map(|(index, ((state, reason), plan))| WorkloadReport {
-        kind: plan.workload.kind,
-        name: plan.workload.name.to_string(),
-        state,
-        reason,
-        message: if index < rows_with_message { messages::describe(plan, context) } else { String::new() },
+    let is_stored = context.operator().is_some();
+    let mut sorted = Vec::new();
+    for plan in plans {
+        // In a stored report, every crash of any workload would cause a write.
+        let failing = if is_stored { None } else { failing_now(plan, context.now()) };
+        sorted.push((failing, plan.classification.state_and_reason(), plan));
+    }
+    sorted.sort_by_key(|(failing, state_and_reason, plan)| {
+        (failing.is_none() && plan.failure.is_none(), *state_and_reason)
     });
-    rows.collect()
+
+    // The operator plans a large namespace often, and stores only the first rows, so it words no others.
+    // Rows that come and go are counted apart, so that they don't change which of the others have a message.
+    let mut counts = BTreeMap::<bool, usize>::new();
+    let mut rows = Vec::new();
+    for (failing, (state, reason), plan) in sorted {
+        let count = counts.entry(plan.comes_and_goes()).or_default();
+        *count += 1;
+        let message = if !is_stored || *count <= LIST_CAP { messages::describe(plan, context) } else { String::new() };
+        let (kind, name) = (plan.workload.kind_name().into(), plan.workload.name.to_string());
+        rows.push(WorkloadReport { kind, name, state, reason, message, failing });
+    }
+    rows
+}
+
+fn failing_now(plan: &WorkloadPlan, now: i64) -> Option<String> {
+    if let Some(Ending::Failed { reason }) = &plan.workload.status.ending {
+        return Some(format!("it has failed ({reason})"));
+    }
+    plan.pods.iter().find_map(|pod| health::failing_now(pod, now)).or_else(|| jobs::latest_failure(plan.runs))
+}
+
+/// A digest of a report, less what pods that come and go can change in it.
+pub(super) fn steady_digest(report: &NamespaceReport, plans: &[WorkloadPlan]) -> u64 {
+    let passing = plans.iter().filter(|plan| plan.comes_and_goes() && plan.failure.is_none());
+    let passing: HashSet<_> = passing.map(|plan| (plan.workload.kind_name(), plan.workload.name.as_str())).collect();
+    let is_steady = |kind: &str, name: &str| !passing.contains(&(kind, name));
+    let rows: Vec<_> = report.workloads.iter().filter(|row| is_steady(&row.kind, &row.name)).collect();
+    let findings = report.findings.iter().filter(|finding| is_steady(&finding.kind, &finding.name));
+    // The severity of this one depends on whether any workload at all is exposed.
+    let findings: Vec<_> = findings.filter(|finding| finding.rule != Rule::EnvironmentSize).collect();
+    let exposed = plans.iter().filter(|plan| plan.workload.kind.has_revisions() && plan.is_exposed()).count();
+    let NamespaceReport { services, variables, bytes, level, thresholds, .. } = report;
+    digest(&(services, variables, bytes, level, thresholds, exposed, rows, findings))
 }

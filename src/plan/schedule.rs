@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use super::budget::Waiting;
 use super::classify::{Classification, Wait, classify};
-use super::{Effects, OperatorView, PlanContext, WorkloadPlan, transitions, windows};
+use super::pods::baseline;
+use super::{Effects, OperatorView, Patch, PlanContext, WorkloadPlan, transitions, windows};
+use crate::api::baseline::Baseline;
 use crate::api::ledger::stored_size;
-use crate::api::migration::{Change, Hold, Migration, Terms};
+use crate::api::migration::{Change, Failure, FailureCause, Hold, Migration, Outcome, Terms};
 use crate::api::policy::{Mode, Rollout};
 use crate::api::report::Level;
 use crate::inventory::workload::LinksField;
@@ -15,11 +17,14 @@ use crate::inventory::workload::LinksField;
 const LEDGER_BYTES: usize = 900_000;
 /// Changes that restart nothing go in batches, so that one write of the ledger serves many.
 const BATCH_SIZE: usize = 500;
+/// How long a workload must have stood still before we accept that its unready pods are not just starting.
+const STARTING_SECONDS: i64 = 15;
 
 pub(super) fn schedule(plans: &mut [WorkloadPlan], context: &PlanContext, effects: &mut Effects) {
     let mut scheduler = Scheduler::new(plans, context, effects);
     scheduler.fit_observations_into_ledger(plans);
     scheduler.return_links_to_dependents(plans);
+    scheduler.roll_back_late_failures(plans);
     scheduler.start_eligible(plans);
 }
 
@@ -53,11 +58,11 @@ impl<'s> Scheduler<'s> {
         }
     }
 
-    /// A full ledger leaves out new `Observing` entries first, because they protect nothing.
+    /// A full ledger leaves out the new entries that only watch, because they protect no change of ours.
     fn fit_observations_into_ledger(&mut self, plans: &mut [WorkloadPlan]) {
         for plan in plans {
             if self.ledger_bytes > LEDGER_BYTES
-                && matches!(plan.migration(), Some(Migration::Observing(_)))
+                && matches!(plan.migration(), Some(Migration::Observing(_) | Migration::PodsChanged { .. }))
                 && !self.context.input.ledger.contains_key(plan.workload.uid.as_str())
             {
                 self.ledger_bytes -= entry_bytes(plan);
@@ -79,6 +84,37 @@ impl<'s> Scheduler<'s> {
                 None => self.start(plan, Change::Return),
             }
         }
+    }
+
+    /// These count as failures at once, so that an outage of a shared database sets off no wave of restarts.
+    fn roll_back_late_failures(&mut self, plans: &mut [WorkloadPlan]) {
+        let Some(operator) = self.context.operator() else { return };
+        if operator.is_braked || operator.starts_blocked.is_some() || self.context.level == Level::OverLimit {
+            return;
+        }
+        for plan in plans {
+            let Some((spec, (failure, terms))) = plan.spec().zip(late_failure(plan, self.context.now())) else {
+                continue;
+            };
+            if self.has_too_many_failures(&spec.rollout) {
+                self.effects.waits_for_fewer_failures = true;
+            } else if self.slots_taken >= operator.allowance.available.slots {
+                self.effects.waiting_for.insert(Waiting::SlotToHeal);
+            } else if self.slots_taken < i64::from(spec.rollout.max_concurrent) {
+                transitions::intend_late_undo(plan, failure, terms);
+                plan.failure = None;
+                plan.classification = Classification::RollingBack;
+                self.slots_taken += 1;
+                self.failures += 1;
+                self.effects.request_patch(plan.workload, Patch::UndoDisable, self.context);
+            }
+        }
+    }
+
+    fn has_too_many_failures(&self, rollout: &Rollout) -> bool {
+        let is_cluster_at_limit =
+            self.context.operator().is_some_and(|operator| self.failures >= operator.allowance.available.failures);
+        self.failures >= i64::from(rollout.max_failures) || is_cluster_at_limit
     }
 
     fn start_eligible(&mut self, plans: &mut [WorkloadPlan]) {
@@ -119,9 +155,17 @@ impl<'s> Scheduler<'s> {
         if let Some(retry_at) = self.context.backing_off_until(plan.workload) {
             return Some(Wait::PatchRefused { retry_at: Some(retry_at) });
         }
-        if !self.is_heal(plan)
-            && let Some(wait) = self.wait_that_a_heal_skips(plan, rollout, window_opens_at)
-        {
+        let is_heal = self.is_heal(plan);
+        // A restore may be the cure for a workload that is down with links off.
+        if plan.workload.is_down() && !is_heal && plan.failure.is_none() {
+            return Some(Wait::Down { heals_at: self.heals_at(plan) });
+        }
+        // Our revisions would spoil the owner's `kubectl rollout undo`. But at `OverLimit` that would lead to
+        // pods that can't start either.
+        if plan.is_in_unfinished_rollout() && !(is_heal && self.context.level == Level::OverLimit) {
+            return Some(Wait::OwnerRollout);
+        }
+        if !is_heal && let Some(wait) = self.wait_that_a_heal_skips(plan, rollout, window_opens_at) {
             return Some(wait);
         }
         if self.ledger_bytes > LEDGER_BYTES && plan.entry.is_none() {
@@ -144,18 +188,16 @@ impl<'s> Scheduler<'s> {
         rollout: &Rollout,
         window_opens_at: Option<i64>,
     ) -> Option<Wait> {
-        let (workload, now) = (plan.workload, self.context.now());
-        if workload.is_down() {
-            return Some(Wait::Down { heals_at: self.heals_at(plan) });
+        let workload = plan.workload;
+        // The watch of pods may also lag behind the workload's status.
+        let ready_seen = plan.pods.iter().filter(|pod| pod.pod.is_ready()).count() as i32;
+        let until = workload.status.last_progress_at + STARTING_SECONDS.min(rollout.progress_deadline_seconds.into());
+        let is_unsettled =
+            workload.is_rolling() || ready_seen < workload.status.available.min(workload.status.pods_to_replace);
+        if is_unsettled && self.context.now() < until && self.context.operator().is_some() {
+            return Some(Wait::PodsStarting { until });
         }
-        let stalls_at = workload.status.last_progress_at + i64::from(rollout.progress_deadline_seconds);
-        let has_stalled = workload.status.is_observed && (workload.status.past_deadline || now >= stalls_at);
-        if workload.is_rolling() && !has_stalled {
-            return Some(Wait::OwnerRollout { stalls_at: stalls_at.max(now + 1) });
-        }
-        let is_cluster_at_limit =
-            self.context.operator().is_some_and(|operator| self.failures >= operator.allowance.available.failures);
-        if self.failures >= i64::from(rollout.max_failures) || is_cluster_at_limit {
+        if self.has_too_many_failures(rollout) {
             return Some(Wait::TooManyFailures);
         }
         window_opens_at.map(|opens_at| Wait::Window { opens_at })
@@ -212,11 +254,14 @@ impl<'s> Scheduler<'s> {
     fn start(&mut self, plan: &mut WorkloadPlan, change: Change) {
         let takes_slot = plan.workload.status.pods_to_replace > 0;
         let is_heal = change == Change::Disable && self.is_heal(plan);
+        // The baseline of a heal excuses nothing, since what it shows is the failure that we mean to cure.
+        let baseline = if is_heal { Baseline::default() } else { baseline::take(plan.pods, self.context.now()) };
+        let baseline = takes_slot.then(|| Box::new(baseline));
 
         // A return may take the place of an open rollout, whose slot and bytes are then free.
         self.slots_taken -= i64::from(plan.takes_slot());
         self.ledger_bytes = self.ledger_bytes.saturating_sub(entry_bytes(plan));
-        transitions::intend(plan, change, Terms { takes_slot, is_heal });
+        transitions::intend(plan, change, Terms { takes_slot, is_heal, baseline });
         self.ledger_bytes += entry_bytes(plan);
         if takes_slot {
             self.slots_taken += 1;
@@ -225,6 +270,7 @@ impl<'s> Scheduler<'s> {
         }
 
         self.effects.request_patch(plan.workload, change.into(), self.context);
+        plan.failure = None;
         // A workload goes on showing a refusal while we try again, so that its state doesn't flicker.
         plan.classification = match self.context.refusal(&plan.workload.uid) {
             Some(_) => Classification::Pending(Wait::PatchRefused { retry_at: None }),
@@ -235,6 +281,19 @@ impl<'s> Scheduler<'s> {
 
 fn entry_bytes(plan: &WorkloadPlan) -> usize {
     plan.entry.as_ref().map_or(0, stored_size)
+}
+
+/// The failure of a workload on probation, with the terms of its undo, if it is one that we roll back.
+fn late_failure(plan: &WorkloadPlan, now: i64) -> Option<(Failure, Terms)> {
+    let Migration::Applied(Outcome::Failing { probation: Some(probation), .. }) = plan.migration()? else {
+        return None;
+    };
+    if !probation.may_roll_back || !plan.may_roll_back() || plan.is_view_stale() {
+        return None;
+    }
+    let detail = plan.crash_loop(probation.baseline.as_deref(), now)?;
+    let terms = Terms { takes_slot: true, is_heal: false, baseline: probation.baseline.clone() };
+    Some((Failure { cause: FailureCause::Crashed, detail: Some(detail) }, terms))
 }
 
 fn needs_links_back(plan: &WorkloadPlan) -> bool {
@@ -265,7 +324,7 @@ fn past_of(plan: &WorkloadPlan, operator: &OperatorView) -> Past {
     if !plan.has_unknown_past() || !has_changed_since || !workload.kind.has_revisions() {
         return Past::Clean;
     }
-    match &operator.evidence.changed_before {
+    match operator.changed_before {
         None => Past::NotListed,
         Some(uids) if uids.contains(&workload.uid) => Past::Undone,
         Some(_) => Past::Clean,

@@ -43,6 +43,9 @@ pub struct PolicySummary {
     pub stall: Option<Stall>,
     /// The message of one workload whose patch was refused.
     pub refusal: Option<String>,
+    /// How many of its workloads are failing with links off, and one of them with its message.
+    pub failing: i64,
+    pub first_failing: Option<String>,
     /// The worst level above `Ok` at which a workload is exposed, and a namespace that has it.
     pub worst_level: Option<(Level, String)>,
 }
@@ -61,8 +64,8 @@ impl Summary {
             batches: is_sending_batch(plans, context, effects).into(),
             failures: plans.iter().filter(|plan| plan.is_failure()).count() as i64,
         };
-        let has_queue =
-            states.keys().any(|(_, reason)| matches!(reason, Some(Reason::Queued | Reason::TooManyFailures)));
+        let has_queue = effects.waits_for_fewer_failures
+            || states.keys().any(|(_, reason)| matches!(reason, Some(Reason::Queued | Reason::TooManyFailures)));
         let is_collision =
             |finding: &&Finding| finding.rule == Rule::LinkCollision && finding.severity > Severity::Note;
         let summarise = |policy: &&Policy| PolicySummary {
@@ -136,6 +139,11 @@ impl PolicySummary {
             (_, Some(reason)) => reason.into(),
             (state, None) => state.into(),
         };
+        let failing = || governed().filter(|plan| plan.failure.is_some());
+        let named = |plan: &WorkloadPlan| {
+            let workload = plan.workload;
+            format!("{} {namespace}/{}: {}", workload.kind_name(), workload.name, messages::describe(plan, context))
+        };
         let refused = governed().find(|plan| context.refusal(&plan.workload.uid).is_some());
         Self {
             uid: policy.uid.clone(),
@@ -143,19 +151,20 @@ impl PolicySummary {
             needs_webhook: policy.spec.mode == Mode::NextRollout,
             states: count(governed().map(|plan| plan.classification.state_and_reason())),
             exposed: count(governed().chain(unmanaged()).filter(|plan| plan.is_exposed()).map(reason_or_state)),
-            changed_but_unmanaged: unmanaged().filter(|plan| plan.workload.links_field == LinksField::OurFalse).count()
-                as i64,
+            changed_but_unmanaged: unmanaged()
+                .filter(|plan| plan.workload.is_mutable() && plan.workload.links_field == LinksField::OurFalse)
+                .count() as i64,
             stall: None,
-            refusal: refused.map(|plan| {
-                format!(
-                    "{} {namespace}/{}: {}",
-                    plan.workload.kind,
-                    plan.workload.name,
-                    messages::describe(plan, context)
-                )
-            }),
+            refusal: refused.map(named),
+            failing: failing().count() as i64,
+            first_failing: failing().next().map(named),
             worst_level: (report.level > Level::Ok && report.exposed > 0).then(|| (report.level, namespace.into())),
         }
+    }
+
+    /// What its status says that pods can't change by coming and going.
+    pub fn steady_part(&self) -> impl serde::Serialize {
+        (&self.uid, self.generation, self.stall.as_ref().map(Stall::to_string), &self.refusal, self.failing)
     }
 
     /// Adds the same policy's summary from another namespace.
@@ -167,6 +176,8 @@ impl PolicySummary {
             *self.exposed.entry(reason).or_default() += count;
         }
         self.changed_but_unmanaged += other.changed_but_unmanaged;
+        self.failing += other.failing;
+        self.first_failing = self.first_failing.take().or_else(|| other.first_failing.clone());
         self.stall = self.stall.take().or_else(|| other.stall.clone());
         self.refusal = self.refusal.take().or_else(|| other.refusal.clone());
         self.worst_level = self.worst_level.take().max(other.worst_level.clone());

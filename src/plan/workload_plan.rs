@@ -3,18 +3,26 @@
 use super::Settings;
 use super::classify::Classification;
 use super::governance::{self, Governance};
-use super::verdict::RolloutWait;
+use super::pods::health::Standard;
+use super::pods::probation::Watch;
+use super::pods::verdict::RolloutWait;
+use super::pods::{Lineage, PodIndex, WorkloadPod, current};
+use crate::api::baseline::Baseline;
 use crate::api::finding::Finding;
 use crate::api::ledger::{Entries, NO_ENTRIES};
-use crate::api::migration::{Entry, FailureCause, Migration, Outcome, Terms, Timing};
-use crate::api::policy::{Mode, PolicySpec, Rollout, Sysctls};
+use crate::api::migration::{Entry, Migration, Outcome, Terms, Timing};
+use crate::api::policy::{Kind, Mode, PolicySpec, Rollout, Sysctls};
 use crate::checks::{Analysis, Scope, sysctls};
 use crate::inventory::custom_resources::Policy;
+use crate::inventory::owners::CronJobRun;
 use crate::inventory::workload::Workload;
 use crate::links::Str;
 
 pub struct WorkloadPlan<'a> {
     pub workload: &'a Workload,
+    pub pods: &'a [WorkloadPod<'a>],
+    /// A CronJob's Jobs, with their names.
+    pub runs: &'a [(&'a Str, &'a CronJobRun)],
     pub policy: Option<&'a Policy>,
     pub analysis: Analysis,
     /// The controller that would undo or amplify a change of ours, as `Kind/name`.
@@ -25,34 +33,68 @@ pub struct WorkloadPlan<'a> {
     pub withdrawn_intent: Option<Terms>,
     /// What an open rollout is waiting for.
     pub rollout_wait: Option<RolloutWait>,
+    /// This is set if our webhook has changed the workload's Pods, or the Job or Pod that it is.
+    pub admitted: Option<Admitted>,
+    /// How it is failing, if it is and our `false` may be the cause.
+    pub failure: Option<Box<str>>,
     pub classification: Classification,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Admitted {
+    Unverified,
+    Verified,
+    Failing(Box<str>),
+}
+
 impl<'a> WorkloadPlan<'a> {
-    /// The result is in order of kind and name.
-    pub fn for_namespace(scope: &Scope<'a>, governance: &Governance<'a>, ledger: &Entries) -> Vec<Self> {
-        let workloads = scope.namespace.workloads.values();
-        let mut plans: Vec<_> = workloads.map(|workload| Self::new(workload, scope, governance, ledger)).collect();
+    /// The result is in order of kind and name, with the workloads of other kinds last.
+    pub fn for_namespace(
+        scope: &Scope<'a>,
+        index: &'a PodIndex<'a>,
+        governance: &Governance<'a>,
+        ledger: &Entries,
+    ) -> Vec<Self> {
+        let mut plans = Vec::new();
+        for workload in scope.namespace.workloads.values() {
+            let plan = Self::new(workload, index.pods_of(workload), scope, governance, ledger);
+            plans.push(Self { runs: index.runs_of(workload), ..plan });
+        }
         note_canary_owners(&mut plans, scope);
+        plans.extend(index.custom.iter().map(|(workload, pods)| Self::new(workload, pods, scope, governance, ledger)));
         plans
     }
 
     /// For a workload that is being admitted. It has no ledger entry.
     pub fn for_one(workload: &'a Workload, scope: &Scope, governance: &Governance<'a>) -> Self {
-        let mut plan = Self::new(workload, scope, governance, &NO_ENTRIES);
+        let mut plan = Self::new(workload, &[], scope, governance, &NO_ENTRIES);
         note_canary_owners(std::slice::from_mut(&mut plan), scope);
         plan
     }
 
-    fn new(workload: &'a Workload, scope: &Scope, governance: &Governance<'a>, ledger: &Entries) -> Self {
+    fn new(
+        workload: &'a Workload,
+        pods: &'a [WorkloadPod<'a>],
+        scope: &Scope,
+        governance: &Governance<'a>,
+        ledger: &Entries,
+    ) -> Self {
         Self {
             workload,
+            pods,
+            runs: &[],
             policy: governance.policy_of(workload),
-            analysis: scope.analyse(workload),
+            analysis: if are_new_pods_off(workload, pods) {
+                scope.analyse_with_links_off(workload)
+            } else {
+                scope.analyse(workload)
+            },
             controlled_by: workload.controlled_by.clone(),
             entry: ledger.get(workload.uid.as_str()).cloned(),
             withdrawn_intent: None,
             rollout_wait: None,
+            admitted: None,
+            failure: None,
             classification: Classification::Unmanaged,
         }
     }
@@ -76,6 +118,20 @@ impl<'a> WorkloadPlan<'a> {
         Timing { soak_seconds: rollout.soak_seconds, deadline_seconds: rollout.progress_deadline_seconds }
     }
 
+    pub fn probation_seconds(&self) -> i64 {
+        self.spec().map_or(Rollout::default().probation_seconds, |spec| spec.rollout.probation_seconds).into()
+    }
+
+    /// For how long a pod must be ready to have run well through a soak and a probation.
+    pub fn seconds_to_prove_itself(&self) -> i64 {
+        i64::from(self.timing().soak_seconds) + self.probation_seconds()
+    }
+
+    /// The same, with the time that a pod may take to become ready.
+    pub fn seconds_on_trial(&self) -> i64 {
+        i64::from(self.timing().deadline_seconds) + self.seconds_to_prove_itself()
+    }
+
     /// Whether our view shows the workload as it was before its entry was made.
     pub fn is_view_stale(&self) -> bool {
         self.entry.as_ref().is_some_and(|entry| self.workload.generation < entry.generation)
@@ -94,13 +150,19 @@ impl<'a> WorkloadPlan<'a> {
         self.policy.is_some_and(is_active) && !ignored && !paused && !deleting && self.controlled_by.is_none()
     }
 
-    /// Whether it is part of a batch that an earlier plan began.
-    pub fn is_in_open_batch(&self) -> bool {
-        self.withdrawn_intent.is_some_and(|terms| !terms.takes_slot)
+    /// Whether its policy lets us undo a change that is no longer in its rollout.
+    pub fn may_roll_back(&self) -> bool {
+        self.may_start() && self.mode() == Some(Mode::Enforce)
     }
 
+    /// Whether it is part of a batch that an earlier plan began.
+    pub fn is_in_open_batch(&self) -> bool {
+        self.withdrawn_intent.as_ref().is_some_and(|terms| !terms.takes_slot)
+    }
+
+    /// A rollout that its owner has paused restarts nothing, so it gives its slot up until it resumes.
     pub fn takes_slot(&self) -> bool {
-        self.migration().is_some_and(Migration::takes_slot)
+        self.migration().is_some_and(Migration::takes_slot) && !self.workload.paused
     }
 
     pub fn is_dependent(&self) -> bool {
@@ -113,14 +175,42 @@ impl<'a> WorkloadPlan<'a> {
             Some(Migration::Intended { previous, .. }) => Some(previous.as_ref()),
             other => other,
         };
-        !self.workload.links_field.is_off() || before_any_intent == Some(&Migration::Applied(Outcome::TemplateOnly))
+        let new_pods_get_links = !self.workload.links_field.is_off() && !self.are_new_pods_off();
+        let has_ended = self.workload.status.ending.is_some();
+        (new_pods_get_links && !has_ended)
+            || self.pods.iter().any(|pod| pod.pod.origin.has_links)
+            || before_any_intent == Some(&Migration::Applied(Outcome::TemplateOnly))
     }
 
-    /// Whether it counts toward `maxFailures`. A workload that was down before we came does not.
+    pub fn are_new_pods_off(&self) -> bool {
+        are_new_pods_off(self.workload, self.pods)
+    }
+
+    /// Whether pods that are due for replacement remain, whoever started that rollout.
+    pub fn is_in_unfinished_rollout(&self) -> bool {
+        let status = &self.workload.status;
+        let has_partition = status.pods_to_replace > 0 && status.pods_to_replace < status.desired;
+        let has_old_pods =
+            status.has_old_pods() || (has_partition && self.pods.iter().any(|pod| pod.lineage == Lineage::Old));
+        self.workload.is_stored && (!status.is_observed || has_old_pods)
+    }
+
+    /// Whether it is in the report only for as long as some pod is.
+    pub fn comes_and_goes(&self) -> bool {
+        !self.workload.is_mutable()
+    }
+
+    /// How half or more of its new pods are in a crash loop that the baseline doesn't explain.
+    pub fn crash_loop(&self, baseline: Option<&Baseline>, now: i64) -> Option<Box<str>> {
+        let standard = Standard::for_pods(self.pods, baseline, now);
+        Watch { pods: current(self.pods).collect(), standard, timing: self.timing() }.crash_loop().map(Into::into)
+    }
+
+    /// Whether it counts toward `maxFailures`.
     pub fn is_failure(&self) -> bool {
         let cause = self.migration().and_then(Migration::failure).map(|failure| failure.cause);
         matches!(self.classification, Classification::RolledBack(_) | Classification::RollingBack)
-            && cause != Some(FailureCause::StillDown)
+            && cause.is_some_and(|cause| cause.is_counted())
     }
 
     /// Its link findings, field checks and sysctls, less the rules that are turned off.
@@ -133,6 +223,13 @@ impl<'a> WorkloadPlan<'a> {
         findings.retain(|finding| governance::is_enabled(finding.rule, spec, settings));
         findings
     }
+}
+
+/// Whether the pods of its current revision, of which there is at least one, all have links off. A CronJob
+/// has pods only now and then, so its template speaks for it.
+fn are_new_pods_off(workload: &Workload, pods: &[WorkloadPod]) -> bool {
+    let mut new_pods = current(pods).peekable();
+    workload.kind != Kind::CronJob && new_pods.peek().is_some() && new_pods.all(|pod| !pod.pod.origin.has_links)
 }
 
 /// An Argo Rollout or a Flagger Canary controls the workload that it points at, with no owner reference.

@@ -31,11 +31,21 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Namespace {{ $labels.namespace }} is on course for Critical within three days.
+      # An undo has no reason until it has ended, so it counts only once it has dragged on.
       - alert: ServiceLinksRolledBack
-        expr: max by (namespace) (servicelinks_workloads{state=~"RolledBack|RollingBack", reason!="StillDown"}) > 0
+        expr: >-
+          max by (namespace) (servicelinks_workloads{state="RolledBack", reason!~"StillDown|Blocked"}) > 0
+          or max by (namespace) (servicelinks_workloads{state="RollingBack"}) > 0
+          and max by (namespace) (servicelinks_workloads{state="RollingBack"} offset 10m) > 0
         labels: {severity: warning}
         annotations:
           summary: A workload in {{ $labels.namespace }} failed under our change, which was undone.
+      - alert: ServiceLinksFailingWithLinksOff
+        expr: max by (namespace) (servicelinks_workloads{state="Applied", reason=~"Failing|StillDown"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload in {{ $labels.namespace }} is failing with links off, and has not been rolled back.
       - alert: ServiceLinksRemovedByOwner
         expr: max by (namespace) (servicelinks_workloads{state="RemovedByOwner"}) > 0
         for: 10m

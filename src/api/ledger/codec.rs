@@ -5,7 +5,8 @@
 
 use super::{Phase, Run, StoredEntry, StoredState};
 use crate::api::migration::{
-    Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Progress, Terms, Timing, Undo,
+    Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, PodsOutcome, Probation, Progress, Terms, Timing,
+    Undo,
 };
 use crate::api::report::Reason;
 
@@ -14,11 +15,12 @@ const COUNT_FORGOTTEN: i32 = -1;
 
 impl From<StoredEntry> for Entry {
     fn from(stored: StoredEntry) -> Self {
-        let StoredEntry { phase, generation, template, retries, reason, detail, run, previous: stored_previous } =
-            stored;
-        let mut migration = decode(StoredState { phase, reason, detail, run });
-        if let (Migration::Intended { previous, .. }, Some(stored)) = (&mut migration, stored_previous) {
-            **previous = decode(stored);
+        let StoredEntry { phase, generation, template, retries, reason, detail, run, probation, .. } = stored;
+        let mut migration = decode(StoredState { phase, reason, detail, run, probation });
+        match (&mut migration, stored.previous) {
+            (Migration::Intended { previous, .. }, Some(stored)) => **previous = decode(stored),
+            (Migration::PodsChanged { gone_since, .. }, _) => *gone_since = stored.gone_since,
+            _ => {}
         }
         Self { migration, generation, template_hash: template, retries }
     }
@@ -27,19 +29,32 @@ impl From<StoredEntry> for Entry {
 impl From<Entry> for StoredEntry {
     fn from(entry: Entry) -> Self {
         let Entry { migration, generation, template_hash, retries } = entry;
-        let StoredState { phase, reason, detail, run } = encode(&migration);
+        let StoredState { phase, reason, detail, run, probation } = encode(&migration);
+        let gone_since = if let Migration::PodsChanged { gone_since, .. } = migration { gone_since } else { None };
         let previous = match &migration {
             Migration::Intended { change, previous, .. } if **previous != implied_previous(*change, reason) => {
                 Some(encode(previous))
             }
             _ => None,
         };
-        Self { phase, generation, template: template_hash, retries, reason, detail, run, previous }
+        Self {
+            phase,
+            generation,
+            template: template_hash,
+            retries,
+            reason,
+            detail,
+            run,
+            probation,
+            gone_since,
+            previous,
+        }
     }
 }
 
 fn decode(state: StoredState) -> Migration {
-    let StoredState { phase, reason, detail, run } = state;
+    let StoredState { phase, reason, detail, run, probation } = state;
+    let pods_changed = |outcome| Migration::PodsChanged { outcome, gone_since: None };
     let run = run.unwrap_or_default();
     match phase {
         Phase::Disabling => decode_change(Change::Disable, reason, &run),
@@ -48,12 +63,15 @@ fn decode(state: StoredState) -> Migration {
         Phase::UndoingDisable => decode_undo(Undo::Disable(decode_failure(reason, detail)), &run),
         Phase::UndoingRestore => decode_undo(Undo::Restore(decode_failure(reason, detail)), &run),
         Phase::Released => Migration::Observing(run.progress()),
-        Phase::Changed => decode_changed(reason, detail),
+        Phase::Changed => decode_changed(reason, detail, probation),
         Phase::RolledBack => Migration::Held(Hold::RolledBack(decode_failure(reason, detail))),
         Phase::RestoreFailed => Migration::Held(Hold::RestoreFailed(decode_failure(reason, detail))),
         Phase::Removed => Migration::Held(Hold::RemovedByOwner),
         Phase::Idle if reason == Some(Reason::Queued) => Migration::Withdrawn,
         Phase::Idle => Migration::Idle,
+        Phase::PodsVerified => pods_changed(PodsOutcome::Verified),
+        Phase::PodsFailing => pods_changed(PodsOutcome::Failing { detail: detail.unwrap_or_default() }),
+        Phase::PodsHeld => pods_changed(PodsOutcome::Held { detail: detail.unwrap_or_default() }),
     }
 }
 
@@ -73,11 +91,11 @@ fn decode_undo(undo: Undo, run: &Run) -> Migration {
     }
 }
 
-fn decode_changed(reason: Option<Reason>, detail: Option<Box<str>>) -> Migration {
+fn decode_changed(reason: Option<Reason>, detail: Option<Box<str>>, probation: Option<Probation>) -> Migration {
     let outcome = match (reason, detail) {
-        (Some(Reason::Verified), _) => Outcome::Verified,
+        (Some(Reason::Verified), _) => probation.map_or(Outcome::Verified, Outcome::OnProbation),
         (Some(Reason::Unverified), None) => Outcome::NoPodsYet,
-        (Some(Reason::Unverified), Some(detail)) => Outcome::ReleaseFailed { detail },
+        (Some(Reason::Unverified), Some(detail)) => Outcome::Failing { detail, probation },
         (Some(Reason::TemplateOnly), _) => Outcome::TemplateOnly,
         (Some(Reason::StillDown), detail) => Outcome::DownAtLimit { detail },
         // Release 0.1.0 wrote this in place of a failed restore's hold, when it gave up an intent.
@@ -92,6 +110,8 @@ fn decode_changed(reason: Option<Reason>, detail: Option<Box<str>>) -> Migration
 fn decode_failure(reason: Option<Reason>, detail: Option<Box<str>>) -> Failure {
     let cause = match reason {
         Some(Reason::ProgressDeadlineExceeded) => FailureCause::ProgressDeadlineExceeded,
+        Some(Reason::JobFailed) => FailureCause::JobFailed,
+        Some(Reason::Blocked) => FailureCause::Blocked,
         Some(Reason::StillDown) => FailureCause::StillDown,
         _ => FailureCause::Crashed,
     };
@@ -104,7 +124,7 @@ fn implied_previous(change: Change, reason: Option<Reason>) -> Migration {
         (Change::Disable, _) => Migration::Withdrawn,
         // This was either a workload with no pods yet, or an owner's failed release that must not be rolled back.
         (_, Some(Reason::Unverified)) => Migration::Applied(Outcome::Unjudged),
-        _ => decode_changed(reason, None),
+        _ => decode_changed(reason, None, None),
     }
 }
 
@@ -114,16 +134,16 @@ fn encode(migration: &Migration) -> StoredState {
         Migration::Withdrawn => StoredState { reason: Some(Reason::Queued), ..StoredState::plain(Phase::Idle) },
         Migration::Intended { change, terms, timing, previous } => {
             let reason = if *change == Change::Disable { None } else { encode(previous).reason };
-            StoredState { reason, run: Some(Run::unpatched(*timing).with_terms(*terms)), ..encode_change(*change) }
+            StoredState { reason, run: Some(Run::unpatched(*timing).with_terms(terms)), ..encode_change(*change) }
         }
         Migration::Rolling { change, terms, progress } => {
-            StoredState { run: Some(Run::patched(progress).with_terms(*terms)), ..encode_change(*change) }
+            StoredState { run: Some(Run::patched(progress).with_terms(terms)), ..encode_change(*change) }
         }
         Migration::UndoIntended { undo, terms, timing } => {
-            StoredState { run: Some(Run::unpatched(*timing).with_terms(*terms)), ..encode_undo(undo) }
+            StoredState { run: Some(Run::unpatched(*timing).with_terms(terms)), ..encode_undo(undo) }
         }
         Migration::Undoing { undo, terms, progress } => {
-            StoredState { run: Some(Run::patched(progress).with_terms(*terms)), ..encode_undo(undo) }
+            StoredState { run: Some(Run::patched(progress).with_terms(terms)), ..encode_undo(undo) }
         }
         Migration::Observing(progress) => {
             StoredState { run: Some(Run::patched(progress)), ..StoredState::plain(Phase::Released) }
@@ -132,6 +152,7 @@ fn encode(migration: &Migration) -> StoredState {
         Migration::Held(Hold::RolledBack(failure)) => StoredState::failed(Phase::RolledBack, failure),
         Migration::Held(Hold::RestoreFailed(failure)) => StoredState::failed(Phase::RestoreFailed, failure),
         Migration::Held(Hold::RemovedByOwner) => StoredState::plain(Phase::Removed),
+        Migration::PodsChanged { outcome, .. } => encode_pods_outcome(outcome),
     }
 }
 
@@ -151,22 +172,33 @@ fn encode_undo(undo: &Undo) -> StoredState {
 }
 
 fn encode_outcome(outcome: &Outcome) -> StoredState {
-    let detail = match outcome {
+    let (reason, detail, probation) = match outcome {
         Outcome::Unjudged => return StoredState::plain(Phase::Changed),
-        Outcome::ReleaseFailed { detail } => Some(detail.clone()),
-        Outcome::DownAtLimit { detail } => detail.clone(),
-        Outcome::Verified | Outcome::NoPodsYet | Outcome::TemplateOnly => None,
+        // This is how release 0.1.0 stored an owner's release that had failed.
+        Outcome::Failing { detail, probation } => (Reason::Unverified, Some(detail.clone()), probation.clone()),
+        Outcome::OnProbation(probation) => (Reason::Verified, None, Some(probation.clone())),
+        Outcome::DownAtLimit { detail } => (Reason::StillDown, detail.clone(), None),
+        Outcome::Verified | Outcome::NoPodsYet | Outcome::TemplateOnly => (outcome.reason(), None, None),
     };
-    StoredState { reason: Some(outcome.reason()), detail, ..StoredState::plain(Phase::Changed) }
+    StoredState { reason: Some(reason), detail, probation, ..StoredState::plain(Phase::Changed) }
+}
+
+fn encode_pods_outcome(outcome: &PodsOutcome) -> StoredState {
+    let (phase, detail) = match outcome {
+        PodsOutcome::Verified => (Phase::PodsVerified, None),
+        PodsOutcome::Failing { detail } => (Phase::PodsFailing, Some(detail.clone())),
+        PodsOutcome::Held { detail } => (Phase::PodsHeld, Some(detail.clone())),
+    };
+    StoredState { detail, ..StoredState::plain(phase) }
 }
 
 impl StoredState {
     fn plain(phase: Phase) -> Self {
-        Self { phase, reason: None, detail: None, run: None }
+        Self { phase, reason: None, detail: None, run: None, probation: None }
     }
 
     fn failed(phase: Phase, failure: &Failure) -> Self {
-        Self { phase, reason: Some(failure.cause.reason()), detail: failure.detail.clone(), run: None }
+        Self { reason: Some(failure.cause.reason()), detail: failure.detail.clone(), ..Self::plain(phase) }
     }
 }
 
@@ -178,7 +210,9 @@ impl Run {
     fn patched(progress: &Progress) -> Self {
         Self {
             patched: true,
-            relapsed: progress.soak_was_interrupted,
+            relapsed: progress.interruptions > 0,
+            relapsed_again: progress.interruptions.saturating_sub(1),
+            short_since: progress.short_since,
             since: progress.started_at,
             high: progress.most_ready.unwrap_or(COUNT_FORGOTTEN),
             progress_at: progress.last_progress_at,
@@ -187,12 +221,12 @@ impl Run {
         }
     }
 
-    fn with_terms(self, terms: Terms) -> Self {
-        Self { slot: terms.takes_slot, healing: terms.is_heal, ..self }
+    fn with_terms(self, terms: &Terms) -> Self {
+        Self { slot: terms.takes_slot, healing: terms.is_heal, baseline: terms.baseline.clone(), ..self }
     }
 
     fn terms(&self) -> Terms {
-        Terms { takes_slot: self.slot, is_heal: self.healing }
+        Terms { takes_slot: self.slot, is_heal: self.healing, baseline: self.baseline.clone() }
     }
 
     fn timing(&self) -> Timing {
@@ -206,7 +240,8 @@ impl Run {
             most_ready: (self.high > COUNT_FORGOTTEN).then_some(self.high),
             last_progress_at: self.progress_at,
             all_ready_since: self.ready_since,
-            soak_was_interrupted: self.relapsed,
+            short_since: self.short_since,
+            interruptions: self.relapsed_again.saturating_add(self.relapsed.into()),
         })
     }
 }

@@ -12,8 +12,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::baseline::Baseline;
 use super::is_default;
-use super::migration::Entry;
+use super::migration::{Entry, Probation};
 use super::report::Reason;
 
 pub const VERSION: i32 = 1;
@@ -41,12 +42,20 @@ fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 pub fn stored_size(entry: &Entry) -> usize {
     const ENTRY_BYTES: usize = 135;
     const PREVIOUS_BYTES: usize = 75;
-    let size_of = |run: &Option<Run>, detail: &Option<Box<str>>| {
-        run.as_ref().map_or(0, |_| 140) + detail.as_ref().map_or(0, |detail| detail.len() + 12)
+    const GONE_SINCE_BYTES: usize = 25;
+    let StoredEntry { run, detail, probation, gone_since, previous, .. } = StoredEntry::from(entry.clone());
+    let previous = previous.map_or(0, |state| PREVIOUS_BYTES + size_of_state(state.run, state.detail, state.probation));
+    ENTRY_BYTES + size_of_state(run, detail, probation) + gone_since.map_or(0, |_| GONE_SINCE_BYTES) + previous
+}
+
+fn size_of_state(run: Option<Run>, detail: Option<Box<str>>, probation: Option<Probation>) -> usize {
+    let size_of_baseline = |baseline: Option<Box<Baseline>>| {
+        baseline
+            .map_or(0, |baseline| 95 + baseline.restarting.iter().map(|one| 75 + one.container.len()).sum::<usize>())
     };
-    let stored = StoredEntry::from(entry.clone());
-    let previous = stored.previous.map_or(0, |state| PREVIOUS_BYTES + size_of(&state.run, &state.detail));
-    ENTRY_BYTES + size_of(&stored.run, &stored.detail) + previous
+    let run = run.map_or(0, |run| 140 + run.short_since.map_or(0, |_| 45) + size_of_baseline(run.baseline));
+    let probation = probation.map_or(0, |probation| 55 + size_of_baseline(probation.baseline));
+    run + probation + detail.map_or(0, |detail| detail.len() + 12)
 }
 
 /// The fields of `StoredState` are repeated here, because `serde(flatten)` would buffer every entry.
@@ -64,6 +73,10 @@ pub struct StoredEntry {
     detail: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     run: Option<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    probation: Option<Probation>,
+    #[serde(default, rename = "goneSince", skip_serializing_if = "Option::is_none")]
+    gone_since: Option<i64>,
     /// The state before an intent, where `reason` alone doesn't tell it. Release 0.1.0 ignores this field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     previous: Option<StoredState>,
@@ -78,6 +91,8 @@ struct StoredState {
     detail: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     run: Option<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    probation: Option<Probation>,
 }
 
 #[derive(Serialize, Deserialize, Clone, Copy)]
@@ -93,6 +108,9 @@ enum Phase {
     RestoreFailed,
     Removed,
     Idle,
+    PodsVerified,
+    PodsFailing,
+    PodsHeld,
 }
 
 #[derive(Serialize, Deserialize, Default)]
@@ -106,6 +124,9 @@ struct Run {
     healing: bool,
     #[serde(skip_serializing_if = "is_default")]
     relapsed: bool,
+    /// This counts the interruptions of the soak after the first, which `relapsed` stands for.
+    #[serde(skip_serializing_if = "is_default")]
+    relapsed_again: u32,
     soak: i32,
     deadline: i32,
     #[serde(skip_serializing_if = "is_default")]
@@ -116,6 +137,10 @@ struct Run {
     progress_at: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     ready_since: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    short_since: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    baseline: Option<Box<Baseline>>,
 }
 
 /// A hash is stored as text, because not every reader of JSON keeps all 64 bits of a number.

@@ -3,13 +3,16 @@ use serde_json::{Value, json};
 use super::*;
 use crate::api::migration::{Change, Migration, Progress, Terms, Timing};
 
-/// An entry for every state, as release 0.1.0 stored it, under the name of what it means.
-pub fn released_states() -> BTreeMap<String, Value> {
-    serde_json::from_str(include_str!("../testdata/ledger-v1-states.json")).unwrap()
+/// An entry for every state, under the name of what it means. The first file has those of release 0.1.0, as
+/// it stored them.
+pub fn stored_states() -> BTreeMap<String, Value> {
+    let files =
+        [include_str!("../testdata/ledger-v1-states.json"), include_str!("../testdata/ledger-v1-later-states.json")];
+    files.iter().flat_map(|text| serde_json::from_str::<BTreeMap<_, _>>(text).unwrap()).collect()
 }
 
-fn released_entries() -> impl Iterator<Item = (String, Value, Entry)> {
-    released_states().into_iter().map(|(name, mut stored)| {
+fn stored_entries() -> impl Iterator<Item = (String, Value, Entry)> {
+    stored_states().into_iter().map(|(name, mut stored)| {
         stored["generation"] = 2.into();
         stored["template"] = "00000000000000a1".into();
         let entry = serde_json::from_value(stored.clone()).unwrap();
@@ -31,9 +34,10 @@ fn every_field_of_a_version_1_ledger_is_read() {
         most_ready: Some(2),
         last_progress_at: 1_700_000_005,
         all_ready_since: Some(1_700_000_009),
-        soak_was_interrupted: true,
+        short_since: None,
+        interruptions: 1,
     };
-    let terms = Terms { takes_slot: true, is_heal: true };
+    let terms = Terms { takes_slot: true, is_heal: true, baseline: None };
     let migration = Migration::Rolling { change: Change::Disable, terms, progress: Box::new(progress) };
     assert_eq!(entries["a"], Entry { migration, generation: 2, template_hash: 0xa1, retries: 0 });
     assert_eq!(json!(entries["a"]), stored["a"]);
@@ -42,15 +46,14 @@ fn every_field_of_a_version_1_ledger_is_read() {
 
 #[test]
 fn each_stored_combination_means_the_state_that_it_is_named_for() {
-    for (name, _, entry) in released_entries() {
+    for (name, _, entry) in stored_entries() {
         assert_eq!(entry.migration.to_string(), name.split(' ').next().unwrap());
     }
 }
 
-/// So an operator that is downgraded reads the same states.
 #[test]
 fn each_state_is_written_as_it_was_released() {
-    for (name, mut stored, entry) in released_entries() {
+    for (name, mut stored, entry) in stored_entries() {
         // Release 0.1.0 wrote these two fields here, but never read them.
         match name.as_str() {
             "Rolling(Restore)" | "Rolling(Return)" => stored.as_object_mut().unwrap().remove("reason"),
@@ -62,12 +65,14 @@ fn each_state_is_written_as_it_was_released() {
 }
 
 fn intents_over_every_state() -> impl Iterator<Item = Entry> {
-    released_entries().filter(|(name, ..)| !name.starts_with("Intended")).map(|(.., entry)| {
-        let terms = Terms { takes_slot: true, is_heal: false };
-        let timing = Timing { soak_seconds: 86_400, deadline_seconds: 86_400 };
-        let previous = Box::new(entry.migration);
-        Entry { migration: Migration::Intended { change: Change::Return, terms, timing, previous }, ..entry }
-    })
+    stored_entries().filter(|(name, ..)| !name.starts_with("Intended") && !name.starts_with("PodsChanged")).map(
+        |(.., entry)| {
+            let terms = Terms { takes_slot: true, is_heal: false, baseline: None };
+            let timing = Timing { soak_seconds: 86_400, deadline_seconds: 86_400 };
+            let previous = Box::new(entry.migration);
+            Entry { migration: Migration::Intended { change: Change::Return, terms, timing, previous }, ..entry }
+        },
+    )
 }
 
 #[test]
@@ -79,7 +84,7 @@ fn an_intent_is_read_back_with_the_state_before_it() {
 
 #[test]
 fn no_entry_is_larger_than_its_estimate() {
-    for entry in intents_over_every_state().chain(released_entries().map(|(.., entry)| entry)) {
+    for entry in intents_over_every_state().chain(stored_entries().map(|(.., entry)| entry)) {
         let text = json!({"0b9d3c2e-5f1a-4c7b-8e6d-2a4f6b8c0d1e": entry}).to_string();
         // The braces aren't the entry's, and the comma after it is.
         assert!(text.len() - 1 <= stored_size(&entry), "{} bytes, not {}: {text}", text.len(), stored_size(&entry));

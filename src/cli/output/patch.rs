@@ -13,7 +13,7 @@ use crate::api::report::{Reason, State, WorkloadReport};
 use crate::checks::Dependency;
 use crate::cli::scan::Scan;
 use crate::inventory::Namespace;
-use crate::inventory::pod::Container;
+use crate::inventory::template::Container;
 use crate::inventory::workload::{LinksField, Workload};
 use crate::links::variables::to_env_name;
 
@@ -28,20 +28,26 @@ pub fn write(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
     // This counts the namespaces that have a workload of each kind and name.
     let mut name_counts = HashMap::<_, usize>::new();
     for row in scan.plans.iter().flat_map(|plan| &plan.report.workloads) {
-        *name_counts.entry((row.kind, &row.name)).or_default() += 1;
+        *name_counts.entry((&row.kind, &row.name)).or_default() += 1;
     }
     let mut patches = Vec::new();
     for plan in &scan.plans {
         let name = plan.report.name.as_str();
         let Some(namespace) = scan.snapshot.inventory.namespaces.get(name) else { continue };
         for row in &plan.report.workloads {
-            let Some(workload) = namespace.workload(row.kind, &row.name) else { continue };
+            let title = sanitize(format_args!("{} {name}/{}", row.kind, row.name));
+            let Some(workload) = row.kind.parse().ok().and_then(|kind| namespace.workload(kind, &row.name)) else {
+                if row.state != State::Compliant {
+                    writeln!(out, "# No patch for {title}: {}", sanitize(&row.message))?;
+                }
+                continue;
+            };
             if workload.links_field == LinksField::OwnersFalse {
                 continue;
             }
-            let dependencies = plan.dependencies.get(&(row.kind, workload.name.clone())).map_or(&[][..], Vec::as_slice);
+            let dependencies =
+                plan.dependencies.get(&(workload.kind, workload.name.clone())).map_or(&[][..], Vec::as_slice);
             let builder = PatchBuilder { workload, namespace, dependencies };
-            let title = sanitize(format_args!("{} {name}/{}", row.kind, row.name));
             let operations = match builder.operations(row) {
                 Ok(operations) => operations,
                 Err(cause) => {
@@ -54,7 +60,7 @@ pub fn write(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
             }
             let mut target = json!({"kind": row.kind, "name": escape_regex(&row.name)});
             // A base often has no namespace until an overlay gives it one, so it is named only where needed.
-            if name_counts.get(&(row.kind, &row.name)).is_some_and(|count| *count > 1) {
+            if name_counts.get(&(&row.kind, &row.name)).is_some_and(|count| *count > 1) {
                 target["namespace"] = escape_regex(name).into();
             }
             let lines: String = operations.iter().map(|operation| format!("- {}\n", to_yaml_line(operation))).collect();
@@ -121,7 +127,7 @@ impl PatchBuilder<'_> {
         }
         let spec = workload.kind.pointer("spec");
         let mut operations = Vec::new();
-        for container in &workload.pod.containers {
+        for container in &workload.template.containers {
             let path = format!("{spec}/{}/{}", container.list_field(), container.index);
             operations.extend(self.env_operations(container, &path)?);
         }
@@ -179,7 +185,7 @@ impl PatchBuilder<'_> {
     /// What a person should check before they apply the patch.
     fn review_notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        let mut used = self.workload.pod.containers.iter().flat_map(|container| &container.config_maps);
+        let mut used = self.workload.template.containers.iter().flat_map(|container| &container.config_maps);
         if let Some(unseen) = used.find(|used| !self.namespace.config_maps.contains_key(&used.name)) {
             notes.push(format!("ConfigMap {} was not seen, and may refer to a link.", unseen.name));
         }

@@ -8,10 +8,10 @@ use anstyle::{AnsiColor, Style};
 
 use super::{align, sanitize};
 use crate::api::finding::{Finding, Severity};
-use crate::api::report::{Level, NamespaceReport, Reason, State};
+use crate::api::report::{Level, NamespaceReport, Reason, State, WorkloadReport};
 use crate::checks::namespace::thousands;
 use crate::cli::scan::Scan;
-use crate::plan::Plan;
+use crate::plan::{Plan, shell_word};
 
 /// How many workloads, and how many findings, a namespace shows without `--verbose`.
 const BRIEF_LIST_LENGTH: usize = 8;
@@ -53,6 +53,7 @@ pub fn write(scan: &Scan, detail: Detail, out: &mut impl Write) -> io::Result<()
         has_omitted: false,
     };
     writer.write_overview(&scan.plans)?;
+    writer.write_failing(&scan.plans)?;
     for plan in &scan.plans {
         writer.write_namespace(plan)?;
     }
@@ -87,11 +88,38 @@ impl<W: Write> TableWriter<'_, W> {
         Ok(())
     }
 
+    /// Lists the workloads that are failing now, for whatever cause, each with the command that looks into it.
+    fn write_failing(&mut self, plans: &[Plan]) -> io::Result<()> {
+        let mut failing = Vec::new();
+        for Plan { report, .. } in plans {
+            failing.extend(report.workloads.iter().filter_map(|row| Some((&report.name, row, row.failing.as_ref()?))));
+        }
+        if failing.is_empty() {
+            return Ok(());
+        }
+        writeln!(self.out, "\n{}", self.paint(RED, "Failing now. To see whether links are the cause, run:"))?;
+        for (namespace, row, how) in failing.iter().take(self.max_list_length) {
+            let target = format!("{}/{}", row.kind.to_ascii_lowercase(), row.name);
+            writeln!(
+                self.out,
+                "  {}",
+                sanitize(format_args!("servicelinks diagnose -n {} {}", shell_word(namespace), shell_word(&target)))
+            )?;
+            writeln!(self.out, "    {}", self.paint(DIM, &sanitize(how)))?;
+        }
+        self.write_omitted_count(failing.len(), "that are failing")
+    }
+
     fn write_namespace(&mut self, plan: &Plan) -> io::Result<()> {
         let Plan { report, summary, .. } = plan;
         // States are ordered so that those which need attention come before `Pending`.
-        let is_listed = |state| self.lists_every_state || state < State::Pending;
-        let workloads: Vec<_> = report.workloads.iter().filter(|workload| is_listed(workload.state)).collect();
+        let is_listed = |row: &&WorkloadReport| {
+            self.lists_every_state
+                || row.state < State::Pending
+                || row.failing.is_some()
+                || row.is_failing_with_links_off()
+        };
+        let workloads: Vec<_> = report.workloads.iter().filter(is_listed).collect();
         if workloads.len() < report.workloads.len() {
             self.has_omitted = true;
         }
@@ -107,7 +135,7 @@ impl<W: Write> TableWriter<'_, W> {
         let mut rows = Vec::new();
         for workload in workloads.iter().take(self.max_list_length) {
             rows.push(vec![
-                sanitize(format_args!("{}/{}", workload.kind.lowercase(), workload.name)),
+                sanitize(format_args!("{}/{}", workload.kind.to_ascii_lowercase(), workload.name)),
                 state_label(workload.state, workload.reason),
                 sanitize(&workload.message),
             ]);

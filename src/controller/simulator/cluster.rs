@@ -8,19 +8,19 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::promises::Record;
-use super::workload::{Services, Workload};
+use super::workload::{Surroundings, Workload};
+use crate::api::changed_at;
 use crate::api::error::ApiError;
 use crate::api::ledger::Entries;
 use crate::api::policy::Mode;
 use crate::api::report::NamespaceReport;
-use crate::checks::ingest::ingest;
+use crate::cluster::list;
 use crate::controller::api_server::ApiServer;
 use crate::controller::requests::report_object;
+use crate::inventory::Item;
 use crate::inventory::resource::Resource;
-use crate::inventory::{self, Item};
 use crate::links::Str;
 use crate::plan::events::Event;
-use crate::plan::evidence::PodView;
 use crate::plan::operator::policy_status::StatusWrite;
 use crate::plan::{Patch, Target};
 
@@ -41,7 +41,7 @@ pub struct Cluster {
     pub workloads: Vec<Workload>,
     /// What the promises need to know of each workload's past, in the same order.
     pub records: Vec<Record>,
-    pub services: Services,
+    pub surroundings: Surroundings,
     pub was_ever_over_limit: bool,
     pub policy: Option<Value>,
     pub report: Option<Value>,
@@ -55,7 +55,7 @@ pub struct Cluster {
 
 pub fn item_of(object: &Value) -> (Resource, Item) {
     let resource = Resource::of(object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap()).unwrap();
-    (resource, ingest(resource, object).unwrap().0)
+    (resource, list::reduce(resource, object.to_string().as_bytes()).unwrap().0)
 }
 
 fn conflict() -> ApiError {
@@ -89,7 +89,7 @@ impl Cluster {
     pub fn run_controllers(&mut self, now: i64) {
         for index in 0..self.workloads.len() {
             let status = self.workloads[index].status();
-            self.workloads[index].reconcile(self.services, now);
+            self.workloads[index].reconcile(self.surroundings, now);
             if self.workloads[index].status() != status {
                 self.workloads[index].resource_version = self.next_version();
             }
@@ -100,7 +100,7 @@ impl Cluster {
         self.workloads.iter().position(|workload| workload.design.name == name).unwrap()
     }
 
-    fn patch(&mut self, target: &Target, patch: Patch) -> Result<Item, ApiError> {
+    fn patch(&mut self, target: &Target, patch: Patch, now: Timestamp) -> Result<Item, ApiError> {
         let index = self.index_of(&target.name);
         let mut workload = self.workloads[index].clone();
         if let Patch::ReleaseOwnership(_) = patch {
@@ -115,7 +115,8 @@ impl Cluster {
             self.check_patch(index, patch);
             let is_off = patch.field_after().is_off();
             workload.template.field = is_off.then_some(false);
-            workload.changed_annotation = is_off.then_some("2026-01-01T00:00:00Z");
+            workload.changed_annotation = is_off.then(|| changed_at(now));
+            workload.has_had_trouble = false;
             workload.we_own_field = is_off;
             self.store_spec(index, workload);
         }
@@ -178,26 +179,14 @@ impl ApiServer for FakeApiServer {
         Ok(item_of(&object.ok_or_else(not_found)?).1)
     }
 
-    async fn list_pods(&self, _: &str, workload: &inventory::workload::Workload) -> Result<Vec<PodView>, ApiError> {
-        let cluster = self.0.borrow();
-        let stored = &cluster.workloads[cluster.index_of(&workload.name)];
-        let inventory::Record::Workload(current) = item_of(&stored.object()).1.record else { unreachable!() };
-        let mut pods = if stored.uid == workload.uid { stored.pod_views() } else { Vec::new() };
-        // Lineage is worked out against the operator's view of the workload, which may be stale.
-        if (current.template_hash, current.links_field) != (workload.template_hash, workload.links_field) {
-            pods.clear();
-        }
-        Ok(pods)
-    }
-
     async fn list_changed_before(&self, _: &str) -> Result<HashSet<Str>, ApiError> {
         let cluster = self.0.borrow();
         let changed = cluster.workloads.iter().filter(|workload| workload.was_ever_changed());
         Ok(changed.map(|workload| workload.uid.as_str().into()).collect())
     }
 
-    async fn patch(&self, _: &str, target: &Target, patch: Patch, _: Timestamp) -> Result<Item, ApiError> {
-        self.write(|cluster| cluster.patch(target, patch)).await
+    async fn patch(&self, _: &str, target: &Target, patch: Patch, now: Timestamp) -> Result<Item, ApiError> {
+        self.write(|cluster| cluster.patch(target, patch, now)).await
     }
 
     async fn delete_pod(&self, _: &str, _: &str, uid: &str) -> Result<(), ApiError> {

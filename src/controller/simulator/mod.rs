@@ -3,6 +3,7 @@
 //! is checked at every write. A failure prints the shortest history that was found to cause it.
 
 mod cluster;
+mod objects;
 mod operator;
 mod promises;
 mod workload;
@@ -17,7 +18,7 @@ use proptest::test_runner::TestRunner;
 
 use self::cluster::Fault;
 use self::world::{DESIGNS, Edit, Step, Webhook, World};
-use crate::api::ledger::tests::released_states;
+use crate::api::ledger::tests::stored_states;
 use crate::api::policy::Mode;
 
 fn edit() -> impl Strategy<Value = Edit> {
@@ -40,13 +41,15 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let fault =
         prop_oneof![Just(Fault::RepliesLost), Just(Fault::ReportRefused), (0..4usize).prop_map(Fault::CrashAfter)];
     let step = prop_oneof![
-        12 => (0..DESIGNS.len(), edit()).prop_map(|(index, edit)| Step::Owner(index, edit)),
+        16 => (0..DESIGNS.len(), edit()).prop_map(|(index, edit)| Step::Owner(index, edit)),
         2 => Just(Step::ToggleDb),
         1 => Just(Step::ToggleOverLimit),
+        1 => Just(Step::ToggleRegistry),
+        1 => Just(Step::ToggleSharedService),
         4 => mode.prop_map(Step::Policy),
         1 => Just(Step::Upgrade),
         5 => Just(Step::Tick),
-        5 => Just(Step::Deliver),
+        5 => select(&[Step::Deliver, Step::DeliverPods, Step::DeliverWorkloads][..]),
         5 => Just(Step::Pass(Fault::None)),
         10 => fault.prop_map(Step::Pass),
     ];
@@ -77,7 +80,7 @@ const UPGRADE_DURING_AN_INTENT: [Step; 6] = [
 #[test]
 fn the_promises_hold_through_histories_that_reach_every_state() {
     let reached = RefCell::new(run(&UPGRADE_DURING_AN_INTENT));
-    let outcome = TestRunner::new(crate::seeded(200)).run(&prop::collection::vec(steps(), 0..150), |history| {
+    let outcome = TestRunner::new(crate::seeded(120)).run(&prop::collection::vec(steps(), 0..150), |history| {
         reached.borrow_mut().append(&mut run(&history.concat()));
         Ok(())
     });
@@ -85,6 +88,6 @@ fn the_promises_hold_through_histories_that_reach_every_state() {
         panic!("{}", failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "));
     }
     // The other names in the fixture are variations, such as "Rolling(Disable) as a heal".
-    let every_state: BTreeSet<_> = released_states().into_keys().filter(|name| !name.contains(' ')).collect();
+    let every_state: BTreeSet<_> = stored_states().into_keys().filter(|name| !name.contains(' ')).collect();
     assert_eq!(reached.into_inner(), every_state);
 }

@@ -1,6 +1,7 @@
 //! One life of the operator, from its start to its crash: the real cache and the real passes.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,6 +17,7 @@ use crate::cluster::Cache;
 use crate::cluster::clock::Clock;
 use crate::controller::Options;
 use crate::controller::context::{Context, Key};
+use crate::inventory::listed::Listed;
 use crate::inventory::resource::Resource;
 use crate::plan::Settings;
 use crate::plan::operator::Now;
@@ -53,6 +55,8 @@ pub struct Operator {
     pub context: Context<FakeApiServer>,
     /// A pass runs only if something was touched or this time has come, so a lost wake-up shows.
     next_pass_at: Option<Instant>,
+    /// The pods, ReplicaSets and Jobs as its watches last delivered them, by kind and uid.
+    seen: BTreeMap<(String, String), Value>,
 }
 
 pub struct Crashed;
@@ -61,7 +65,7 @@ impl Operator {
     pub fn start(cluster: Rc<RefCell<Cluster>>, clock: Arc<FakeClock>) -> Self {
         let cache = Cache::new(clock);
         for resource in Resource::WATCHED {
-            cache.store_list(resource, Vec::new(), 0, 0);
+            cache.end_list(resource, &Listed::default(), 0, 0);
         }
         let options = Options {
             settings: Settings { exec_limit: EXEC_LIMIT, ..Settings::default() },
@@ -73,13 +77,31 @@ impl Operator {
             webhook_configuration: Some(Arc::default()),
         };
         let metrics = Arc::new(Metrics::new(cache.clone()));
-        Self { context: Context::new(FakeApiServer(cluster), cache, metrics, Arc::new(options)), next_pass_at: None }
+        Self {
+            context: Context::new(FakeApiServer(cluster), cache, metrics, Arc::new(options)),
+            next_pass_at: None,
+            seen: BTreeMap::new(),
+        }
     }
 
     /// Hands it an object, as a watch would.
     pub fn see(&self, object: &Value) {
         let (resource, item) = item_of(object);
         self.context.cache.store(resource, item);
+    }
+
+    /// Hands it whatever has changed among these, and the deletion of those that are no longer there.
+    pub fn see_pods_and_owners(&mut self, objects: Vec<Value>) {
+        let key = |object: &Value| (object["kind"].to_string(), object["metadata"]["uid"].to_string());
+        let objects: BTreeMap<_, _> = objects.into_iter().map(|object| (key(&object), object)).collect();
+        for gone in self.seen.iter().filter(|(key, _)| !objects.contains_key(*key)).map(|(_, object)| object) {
+            let (resource, item) = item_of(gone);
+            self.context.cache.remove(resource, "shop", &item.name, u64::MAX);
+        }
+        for (_, object) in objects.iter().filter(|(key, object)| self.seen.get(*key) != Some(object)) {
+            self.see(object);
+        }
+        self.seen = objects;
     }
 
     pub fn run_pass_if_due(&mut self) -> Result<(), Crashed> {

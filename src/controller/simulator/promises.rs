@@ -1,7 +1,7 @@
 //! The promises that are checked at each write of the operator, and once a history has settled.
 
 use super::cluster::Cluster;
-use super::workload::Program;
+use super::workload::{Program, Workload};
 use crate::api::ledger::Entries;
 use crate::api::policy::{Kind, Mode};
 use crate::plan::Patch;
@@ -21,13 +21,13 @@ pub struct Record {
 
 impl Cluster {
     fn is_visible_dependent(&self, index: usize) -> bool {
-        self.workloads[index].design.program == Program::NamesLink && self.services.has_db
+        self.workloads[index].design.program == Program::NamesLink && self.surroundings.has_db
     }
 
     fn needs_slot(&self, index: usize) -> bool {
         let workload = &self.workloads[index];
         // A rollout that fails at `OverLimit` can't be undone, and gives up its slot.
-        let may_be_left_failing = self.was_ever_over_limit && workload.fails_with(workload.template, self.services);
+        let may_be_left_failing = self.was_ever_over_limit && workload.has_had_trouble;
         self.records[index].is_our_rollout && workload.has_old_pods() && !may_be_left_failing
     }
 
@@ -54,14 +54,22 @@ impl Cluster {
             _ => assert!(record.is_our_template, "an owner's release is never rolled back"),
         }
         if patch == Patch::UndoDisable {
-            let has_failed = workload.design.program == Program::NeedsLinkUnseen || workload.has_old_pods();
+            let has_failed = workload.has_had_trouble || workload.has_old_pods();
             assert!(has_failed, "only what fails is rolled back");
         }
         if !patch.field_after().is_off() {
-            assert!(!self.services.is_over_limit, "no links are given back where no container could start with them");
+            assert!(
+                !self.surroundings.is_over_limit,
+                "no links are given back where no container could start with them"
+            );
         }
+        let is_start = matches!(patch, Patch::Disable | Patch::Restore);
         let is_paced =
-            matches!(patch, Patch::Disable | Patch::Restore) && workload.replicas > 0 && !workload.design.on_delete;
+            is_start && workload.replicas > 0 && !workload.design.on_delete && workload.design.kind != Kind::CronJob;
+        assert!(
+            !is_paced || !workload.has_old_pods() || self.surroundings.is_over_limit,
+            "nothing starts in another's rollout"
+        );
         assert!(!is_paced || !(0..self.workloads.len()).any(|other| self.needs_slot(other)), "one at a time");
 
         let was_tried = match patch {
@@ -79,7 +87,22 @@ impl Cluster {
             workload.design.kind == Kind::StatefulSet && !workload.design.on_delete,
             "its controller replaces its pods"
         );
-        assert!(pod.is_crashing && pod.template != workload.template, "only a stuck pod is deleted");
+        assert!(!pod.is_ready() && pod.template != workload.template, "only a stuck pod is deleted");
+    }
+
+    /// A program that needs a link can never have run well without it.
+    fn check_not_green(&self, workload: &Workload) {
+        let needs_link = matches!(workload.design.program, Program::NeedsLinkUnseen | Program::NeedsLinkLater);
+        let has_our_false = workload.has_our_false() || workload.pods.iter().any(|pod| pod.is_changed_by_us);
+        let Some(report) = self.report.as_ref().filter(|_| needs_link && has_our_false && workload.is_failing()) else {
+            return;
+        };
+        let name = workload.design.name;
+        let row = report["status"]["workloads"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap();
+        assert!(
+            row["reason"] != "Verified" && row["reason"] != "Unverified",
+            "{name} is never green while broken: {row}"
+        );
     }
 
     pub fn check_settled(&self, ledger: &Entries) {
@@ -88,12 +111,13 @@ impl Cluster {
         for (index, (workload, record)) in self.workloads.iter().zip(&self.records).enumerate() {
             let name = workload.design.name;
             assert!(!workload.we_own_field, "the owner of {name} can apply with no conflict");
-            if self.services.is_over_limit {
+            self.check_not_green(workload);
+            if self.surroundings.is_over_limit {
                 continue;
             }
             let is_broken_by_us = record.is_our_rollout
                 && workload.has_our_false()
-                && workload.fails_with(workload.template, self.services);
+                && workload.design.program == Program::NeedsLinkUnseen;
             assert!(
                 !is_broken_by_us || mode != Some(Mode::Enforce),
                 "our rollout of {name} is rolled back if it breaks it"
@@ -103,7 +127,11 @@ impl Cluster {
                 !is_cut_off || matches!(mode, None | Some(Mode::Audit)),
                 "the dependent {name} gets its links back"
             );
-            let is_easy = workload.design.program == Program::Indifferent && mode == Some(Mode::Enforce);
+            let is_easy = workload.design.program == Program::Indifferent
+                && !workload.design.is_owned
+                && mode == Some(Mode::Enforce)
+                && !workload.has_old_pods()
+                && !workload.is_failing();
             assert!(!is_easy || workload.template.field.is_some() || workload.was_ever_changed(), "{name} is migrated");
         }
     }

@@ -1,10 +1,9 @@
 //! A workload as the API server has it, with its controller and its pods.
 
-use serde_json::{Value, json};
-
 use crate::api::policy::Kind;
-use crate::api::{CHANGED, NAME, RETRY};
-use crate::plan::evidence::{Lineage, PodView};
+
+/// How long `Program::NeedsLinkLater` runs. That outlasts the soak, and not the probation.
+const LATER_SECONDS: i64 = 24;
 
 /// What a workload's containers do about links.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,6 +11,8 @@ pub enum Program {
     Indifferent,
     /// It crashes with links off, and nothing in its spec shows that.
     NeedsLinkUnseen,
+    /// The same, once it has run for `LATER_SECONDS`.
+    NeedsLinkLater,
     /// Its spec names a link of the Service `db`.
     NamesLink,
     /// It reads `DB_PORT` as a number, so it crashes with links on while the Service `db` exists.
@@ -24,6 +25,14 @@ pub struct Design {
     pub kind: Kind,
     pub program: Program,
     pub on_delete: bool,
+    /// Another controller owns it, so only its Pods can be changed.
+    pub is_owned: bool,
+}
+
+impl Design {
+    pub const fn new(name: &'static str, kind: Kind, program: Program) -> Self {
+        Self { name, kind, program, on_delete: false, is_owned: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -38,11 +47,13 @@ impl Template {
     }
 }
 
-/// What the namespace's Services mean for a container that starts.
+/// What decides whether a container starts and runs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Services {
+pub struct Surroundings {
     pub has_db: bool,
     pub is_over_limit: bool,
+    pub is_registry_down: bool,
+    pub is_shared_service_down: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -50,8 +61,37 @@ pub struct Pod {
     pub ordinal: i32,
     pub uid: String,
     pub template: Template,
+    pub is_changed_by_us: bool,
     pub created: i64,
-    pub is_crashing: bool,
+    pub state: PodState,
+    /// When it last turned ready or unready.
+    pub since: i64,
+    pub crashes: i32,
+    pub last_crash: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodState {
+    PullingImage,
+    Ready,
+    Crashing,
+}
+
+impl Pod {
+    pub fn is_ready(&self) -> bool {
+        self.state == PodState::Ready
+    }
+
+    pub fn has_links(&self) -> bool {
+        !self.template.is_off() && !self.is_changed_by_us
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub created: i64,
+    pub template: Template,
+    pub has_succeeded: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -63,13 +103,20 @@ pub struct Workload {
     pub observed_generation: i64,
     pub replicas: i32,
     pub template: Template,
-    pub changed_annotation: Option<&'static str>,
+    pub changed_annotation: Option<String>,
     pub retry_annotation: Option<String>,
     /// We are a manager of the field.
     pub we_own_field: bool,
     /// Each template that it has had, and whether it had our annotation then.
     pub revisions: Vec<(Template, bool)>,
+    /// How many of those its controller has seen.
+    pub observed_revisions: usize,
     pub pods: Vec<Pod>,
+    pub jobs: Vec<Job>,
+    /// The webhook would turn links off in a Pod that it made now.
+    pub webhook_changes_pods: bool,
+    /// A new pod has been unready, or a Job has failed, since our last patch.
+    pub has_had_trouble: bool,
 }
 
 impl Workload {
@@ -86,7 +133,11 @@ impl Workload {
             retry_annotation: None,
             we_own_field: false,
             revisions: Vec::new(),
+            observed_revisions: 0,
             pods: Vec::new(),
+            jobs: Vec::new(),
+            webhook_changes_pods: false,
+            has_had_trouble: false,
         }
     }
 
@@ -102,119 +153,105 @@ impl Workload {
         !self.design.on_delete && self.pods.iter().any(|pod| pod.template != self.template)
     }
 
-    pub fn fails_with(&self, template: Template, services: Services) -> bool {
+    /// Whether half or more of its new pods are crashing, or its last Job failed.
+    pub fn is_failing(&self) -> bool {
+        let new_pods = || self.pods.iter().filter(|pod| pod.template == self.template);
+        let crashing = new_pods().filter(|pod| pod.state == PodState::Crashing).count();
+        (crashing > 0 && crashing * 2 >= new_pods().count()) || self.jobs.last().is_some_and(|job| !job.has_succeeded)
+    }
+
+    fn crashes(&self, has_links: bool, age: i64, surroundings: Surroundings) -> bool {
         match self.design.program {
-            Program::NeedsLinkUnseen if template.is_off() => true,
-            Program::Collides if !template.is_off() && services.has_db => true,
-            _ => !template.is_off() && services.is_over_limit,
+            Program::NeedsLinkUnseen if !has_links => true,
+            Program::NeedsLinkLater if !has_links && age >= LATER_SECONDS => true,
+            Program::Collides if has_links && surroundings.has_db => true,
+            Program::Indifferent | Program::NamesLink if surroundings.is_shared_service_down => true,
+            _ => has_links && surroundings.is_over_limit,
         }
-    }
-
-    pub fn object(&self) -> Value {
-        let args: &[&str] = match self.design.program {
-            Program::NamesLink => &["$(DB_SERVICE_HOST)"],
-            Program::Collides => &["--port", "$DB_PORT"],
-            Program::Indifferent | Program::NeedsLinkUnseen => &[],
-        };
-        let container = json!({"name": "app", "image": format!("app:{}", self.template.image), "args": args});
-        let mut object = json!({
-            "apiVersion": "apps/v1",
-            "kind": self.design.kind,
-            "metadata": {
-                "namespace": "shop",
-                "name": self.design.name,
-                "uid": self.uid,
-                "generation": self.generation,
-                "resourceVersion": self.resource_version.to_string(),
-            },
-            "spec": {
-                "replicas": self.replicas,
-                "strategy": {"type": if self.design.on_delete { "OnDelete" } else { "RollingUpdate" }},
-                "template": {"spec": {"enableServiceLinks": self.template.field, "containers": [container]}},
-            },
-            "status": self.status(),
-        });
-        if let Some(value) = self.changed_annotation {
-            object["metadata"]["annotations"][CHANGED] = value.into();
-        }
-        if let Some(value) = &self.retry_annotation {
-            object["metadata"]["annotations"][RETRY] = value.as_str().into();
-        }
-        if self.we_own_field {
-            object["metadata"]["managedFields"] = json!([{"manager": NAME, "fieldsV1": {"f:enableServiceLinks": {}}}]);
-        }
-        object
-    }
-
-    pub fn status(&self) -> Value {
-        json!({
-            "observedGeneration": self.observed_generation,
-            "replicas": self.pods.len(),
-            "updatedReplicas": self.pods.iter().filter(|pod| pod.template == self.template).count(),
-            "availableReplicas": self.pods.iter().filter(|pod| !pod.is_crashing).count(),
-        })
-    }
-
-    pub fn pod_views(&self) -> Vec<PodView> {
-        let view = |pod: &Pod| PodView {
-            name: format!("{}-{}", self.design.name, pod.ordinal).into(),
-            uid: pod.uid.as_str().into(),
-            lineage: match pod.template {
-                template if template == self.template => Lineage::Current,
-                template if template.image == self.template.image => Lineage::Replaced,
-                _ => Lineage::Other,
-            },
-            created: pod.created,
-            ready: !pod.is_crashing,
-            crash: pod.is_crashing.then(|| "it crashed".into()),
-            waiting: None,
-        };
-        self.pods.iter().map(view).collect()
     }
 
     /// One round of the workload's controller and of the kubelet.
-    pub fn reconcile(&mut self, services: Services, now: i64) {
+    pub fn reconcile(&mut self, surroundings: Surroundings, now: i64) {
         self.observed_generation = self.generation;
+        self.observed_revisions = self.revisions.len();
         self.pods.retain(|pod| pod.ordinal < self.replicas);
-        // A container that crashed is started again, with the links of today's Services.
         for index in 0..self.pods.len() {
-            self.pods[index].is_crashing &= self.fails_with(self.pods[index].template, services);
+            self.pods[index] = self.run(self.pods[index].clone(), surroundings, now);
         }
-        if self.design.kind == Kind::Deployment {
-            self.reconcile_deployment(services, now);
+        match self.design.kind {
+            Kind::Deployment => self.reconcile_deployment(surroundings, now),
+            Kind::CronJob => self.run_job(surroundings, now),
+            _ => self.reconcile_stateful_set(surroundings, now),
+        }
+        let has_unready_pod = self.pods.iter().any(|pod| pod.template == self.template && !pod.is_ready());
+        self.has_had_trouble |= has_unready_pod || self.is_failing();
+    }
+
+    /// A container gets the links of today's Services each time that it starts, and keeps them while it runs.
+    fn run(&self, pod: Pod, surroundings: Surroundings, now: i64) -> Pod {
+        let as_it_started = Surroundings { has_db: false, is_over_limit: false, ..surroundings };
+        let surroundings = if pod.is_ready() { as_it_started } else { surroundings };
+        if pod.state == PodState::PullingImage && surroundings.is_registry_down {
+            pod
+        } else if self.crashes(pod.has_links(), now - pod.created, surroundings) {
+            let since = if pod.is_ready() { now } else { pod.since };
+            Pod { state: PodState::Crashing, crashes: pod.crashes + 1, last_crash: now, since, ..pod }
+        } else if pod.is_ready() {
+            pod
         } else {
-            self.reconcile_stateful_set(services, now);
+            Pod { state: PodState::Ready, since: now, ..pod }
         }
     }
 
     /// Old pods that serve stay until the new ones are ready.
-    fn reconcile_deployment(&mut self, services: Services, now: i64) {
+    fn reconcile_deployment(&mut self, surroundings: Surroundings, now: i64) {
         let template = self.template;
         for ordinal in 0..self.replicas {
             if !self.pods.iter().any(|pod| pod.ordinal == ordinal && pod.template == template) {
-                self.start_pod(ordinal, services, now);
+                self.start_pod(ordinal, surroundings, now);
             }
         }
-        let are_new_pods_ready = !self.pods.iter().any(|pod| pod.template == template && pod.is_crashing);
-        self.pods.retain(|pod| pod.template == template || !(pod.is_crashing || are_new_pods_ready));
+        let are_new_pods_ready = self.pods.iter().all(|pod| pod.template != template || pod.is_ready());
+        self.pods.retain(|pod| pod.template == template || (pod.is_ready() && !are_new_pods_ready));
     }
 
     /// One pod is replaced at a time, and none while any is unready.
-    fn reconcile_stateful_set(&mut self, services: Services, now: i64) {
-        let is_whole = self.pods.len() == self.replicas as usize && !self.pods.iter().any(|pod| pod.is_crashing);
+    fn reconcile_stateful_set(&mut self, surroundings: Surroundings, now: i64) {
+        let is_whole = self.pods.len() == self.replicas as usize && self.pods.iter().all(Pod::is_ready);
         if is_whole && self.has_old_pods() {
             let last_old = self.pods.iter().filter(|pod| pod.template != self.template).map(|pod| pod.ordinal).max();
             self.pods.retain(|pod| Some(pod.ordinal) != last_old);
         }
         for ordinal in 0..self.replicas {
             if !self.pods.iter().any(|pod| pod.ordinal == ordinal) {
-                self.start_pod(ordinal, services, now);
+                self.start_pod(ordinal, surroundings, now);
             }
         }
     }
 
-    fn start_pod(&mut self, ordinal: i32, services: Services, now: i64) {
-        let (template, uid) = (self.template, format!("{}-{ordinal}-{now}", self.uid));
-        self.pods.push(Pod { ordinal, uid, template, created: now, is_crashing: self.fails_with(template, services) });
+    fn start_pod(&mut self, ordinal: i32, surroundings: Surroundings, now: i64) {
+        let pod = Pod {
+            ordinal,
+            uid: format!("{}-{ordinal}-{now}", self.uid),
+            template: self.template,
+            is_changed_by_us: self.webhook_changes_pods && self.template.field.is_none(),
+            created: now,
+            state: PodState::PullingImage,
+            since: now,
+            crashes: 0,
+            last_crash: 0,
+        };
+        self.pods.push(self.run(pod, surroundings, now));
+    }
+
+    /// A Job runs every half minute and ends at once. As by default, the last of each outcome is kept.
+    fn run_job(&mut self, surroundings: Surroundings, now: i64) {
+        if self.jobs.last().is_none_or(|last| now >= last.created + 30) {
+            // Its Jobs don't mind the level, so that they fail only for want of a link.
+            let has_succeeded =
+                !self.crashes(!self.template.is_off(), 0, Surroundings { is_over_limit: false, ..surroundings });
+            self.jobs.retain(|job| job.has_succeeded != has_succeeded);
+            self.jobs.push(Job { created: now, template: self.template, has_succeeded });
+        }
     }
 }

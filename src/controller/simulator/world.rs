@@ -10,23 +10,32 @@ use super::cluster::{Cluster, Fault, item_of};
 use super::operator::{FakeClock, Operator};
 use super::promises::Record;
 use super::workload::{Design, Program, Template, Workload};
-use crate::api::RETURNED;
-use crate::api::migration::{Change, Migration};
+use crate::api::migration::{Change, Entry, Failure, FailureCause, Migration};
 use crate::api::policy::{Kind, Mode};
+use crate::api::{RETURNED, changed_at};
+use crate::checks::ingest::workload_object;
 use crate::cluster::clock::Clock;
 use crate::inventory;
+use crate::inventory::owners::Controller;
 use crate::inventory::resource::Resource;
 use crate::plan::admission::{Admission, Decision};
-use crate::plan::evidence::Revision;
+use crate::plan::revisions::Revision;
 
-pub const DESIGNS: [Design; 6] = [
-    Design { name: "collides", kind: Kind::Deployment, program: Program::Collides, on_delete: false },
-    Design { name: "healthy", kind: Kind::Deployment, program: Program::Indifferent, on_delete: false },
-    Design { name: "hidden", kind: Kind::Deployment, program: Program::NeedsLinkUnseen, on_delete: false },
-    Design { name: "visible", kind: Kind::Deployment, program: Program::NamesLink, on_delete: false },
-    Design { name: "hidden-set", kind: Kind::StatefulSet, program: Program::NeedsLinkUnseen, on_delete: false },
-    Design { name: "manual-set", kind: Kind::StatefulSet, program: Program::Indifferent, on_delete: true },
+pub const DESIGNS: [Design; 10] = [
+    Design::new("collides", Kind::Deployment, Program::Collides),
+    Design::new("healthy", Kind::Deployment, Program::Indifferent),
+    Design::new("hidden", Kind::Deployment, Program::NeedsLinkUnseen),
+    Design::new("visible", Kind::Deployment, Program::NamesLink),
+    Design::new("late", Kind::Deployment, Program::NeedsLinkLater),
+    Design::new("hidden-set", Kind::StatefulSet, Program::NeedsLinkUnseen),
+    Design { on_delete: true, ..Design::new("manual-set", Kind::StatefulSet, Program::Indifferent) },
+    Design::new("nightly", Kind::CronJob, Program::NeedsLinkUnseen),
+    Design { is_owned: true, ..Design::new("owned", Kind::Deployment, Program::Indifferent) },
+    Design { is_owned: true, ..Design::new("owned-hidden", Kind::Deployment, Program::NeedsLinkUnseen) },
 ];
+
+/// A watch that lags for a whole deadline counts as failing, and that is tested against a real API server.
+const MAX_LAG: u32 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
@@ -34,11 +43,17 @@ pub enum Step {
     Owner(usize, Edit),
     ToggleDb,
     ToggleOverLimit,
+    /// While this is out, no image can be pulled.
+    ToggleRegistry,
+    /// While this is out, the programs that use it crash, with links or without.
+    ToggleSharedService,
     Policy(Option<Mode>),
     /// Six seconds pass, and the workloads' controllers act.
     Tick,
-    /// The watch of workloads catches up. The other watches never lag.
+    /// The watches of workloads and of pods catch up. They lag by `MAX_LAG` ticks at most, and the others never do.
     Deliver,
+    DeliverPods,
+    DeliverWorkloads,
     Pass(Fault),
     /// The operator restarts on the report as release 0.1.0 would have stored it.
     Upgrade,
@@ -66,6 +81,8 @@ pub struct World {
     pub cluster: Rc<RefCell<Cluster>>,
     clock: Arc<FakeClock>,
     operator: Operator,
+    /// How many ticks there have been since both watches last caught up.
+    lag: u32,
 }
 
 fn reduced(workload: &Workload) -> inventory::workload::Workload {
@@ -91,7 +108,7 @@ impl World {
             cluster.store_spec(index, workload);
         }
         let (cluster, clock) = (Rc::new(RefCell::new(cluster)), Arc::new(FakeClock::new()));
-        let mut world = Self { operator: Operator::start(cluster.clone(), clock.clone()), cluster, clock };
+        let mut world = Self { operator: Operator::start(cluster.clone(), clock.clone()), cluster, clock, lag: 0 };
         world.step(Step::Tick);
         world.step(Step::Policy(Some(Mode::Enforce)));
         world.restart_operator();
@@ -102,20 +119,33 @@ impl World {
         match step {
             Step::Owner(index, edit) => self.edit(index, edit),
             Step::ToggleDb => {
-                self.cluster.borrow_mut().services.has_db ^= true;
+                self.cluster.borrow_mut().surroundings.has_db ^= true;
                 self.deliver_services();
             }
             Step::ToggleOverLimit => {
-                self.cluster.borrow_mut().services.is_over_limit ^= true;
+                self.cluster.borrow_mut().surroundings.is_over_limit ^= true;
                 self.cluster.borrow_mut().was_ever_over_limit = true;
                 self.deliver_services();
             }
+            Step::ToggleRegistry => self.cluster.borrow_mut().surroundings.is_registry_down ^= true,
+            Step::ToggleSharedService => self.cluster.borrow_mut().surroundings.is_shared_service_down ^= true,
             Step::Policy(mode) => self.set_policy(mode),
             Step::Tick => {
                 self.clock.advance(6);
+                self.review_owned_pods();
                 self.cluster.borrow_mut().run_controllers(self.clock.now().second());
+                self.lag += 1;
+                if self.lag > MAX_LAG {
+                    self.step(Step::Deliver);
+                }
             }
-            Step::Deliver => self.deliver_workloads(),
+            Step::Deliver => {
+                self.deliver_workloads();
+                self.deliver_pods();
+                self.lag = 0;
+            }
+            Step::DeliverPods => self.deliver_pods(),
+            Step::DeliverWorkloads => self.deliver_workloads(),
             Step::Pass(fault) => self.pass(fault),
             Step::Upgrade => {
                 self.drop_newer_fields_from_ledger();
@@ -126,20 +156,34 @@ impl World {
     }
 
     fn settle(&mut self) {
-        // This is longer than the policy's deadline, and than any backoff.
-        const QUIET_ROUNDS: usize = 8;
+        // This is longer than the policy's soak and probation together, and than any backoff.
+        const QUIET_ROUNDS: usize = 13;
+        self.cluster.borrow_mut().surroundings.is_registry_down = false;
         let mut quiet_rounds = 0;
-        for _ in 0..200 {
+        for _ in 0..400 {
             let writes = self.cluster.borrow().writes;
             for step in [Step::Tick, Step::Deliver, Step::Pass(Fault::None)] {
                 self.step(step);
             }
             quiet_rounds = if self.cluster.borrow().writes == writes { quiet_rounds + 1 } else { 0 };
-            if quiet_rounds == QUIET_ROUNDS {
-                return self.cluster.borrow().check_settled(&self.operator.ledger());
+            let (ledger, mut cluster) = (self.operator.ledger(), self.cluster.borrow_mut());
+            if quiet_rounds < QUIET_ROUNDS {
+                continue;
+            }
+            if ledger.values().all(|entry| entry.migration.open_terms().is_none()) {
+                return cluster.check_settled(&ledger);
+            }
+            // The undo of a blocked rollout rightly waits for as long as something else keeps its pods down.
+            let is_blocked = |failure: &Failure| failure.cause == FailureCause::Blocked;
+            let is_open = |entry: &&Entry| entry.migration.open_terms().is_some();
+            if ledger.values().filter(is_open).any(|entry| entry.migration.failure().is_some_and(is_blocked)) {
+                cluster.surroundings.is_shared_service_down = false;
+                cluster.surroundings.has_db = false;
+                drop(cluster);
+                self.deliver_services();
             }
         }
-        panic!("it never settles: {:#?}", self.operator.ledger());
+        panic!("it never settles: {:?}", self.operator.ledger());
     }
 
     fn pass(&mut self, fault: Fault) {
@@ -170,7 +214,7 @@ impl World {
         self.operator
             .see(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "uid": "shop"}}));
         self.deliver_services();
-        self.deliver_workloads();
+        self.step(Step::Deliver);
         let cluster = self.cluster.borrow();
         for object in cluster.policy.iter().chain(&cluster.report) {
             self.operator.see(object);
@@ -178,7 +222,7 @@ impl World {
     }
 
     fn deliver_services(&self) {
-        let services = self.cluster.borrow().services;
+        let services = self.cluster.borrow().surroundings;
         self.operator.see(&service("db", 1, services.has_db));
         self.operator.see(&service("large", 40, services.is_over_limit));
     }
@@ -194,16 +238,37 @@ impl World {
         }
     }
 
+    fn deliver_pods(&mut self) {
+        let objects = self.cluster.borrow().workloads.iter().flat_map(Workload::pods_and_their_owners).collect();
+        self.operator.see_pods_and_owners(objects);
+    }
+
+    /// Asks the webhook what it would do with the pods that the owned workloads make in this tick.
+    fn review_owned_pods(&self) {
+        let context = &self.operator.context;
+        let inventory = context.cache.inventory.read();
+        let admission = Admission::new(&inventory, "shop", &context.options.settings);
+        for workload in self.cluster.borrow_mut().workloads.iter_mut().filter(|workload| workload.design.is_owned) {
+            let object = json!({"metadata": workload.pod_metadata(workload.template), "spec": {"containers": []}});
+            let object = workload_object(Kind::Pod, &object).unwrap();
+            let pod = inventory::workload::Workload::new(Kind::Pod, &object, Vec::new());
+            let (controller, parent) =
+                (Controller::of_pod(&object.metadata), (workload.design.kind, workload.design.name));
+            let decision = admission.as_ref().map(|admission| admission.create_pod(&pod, &controller, Some(parent)));
+            workload.webhook_changes_pods = decision == Some(Decision::TurnOff);
+        }
+    }
+
     fn set_policy(&self, mode: Option<Mode>) {
         let mut cluster = self.cluster.borrow_mut();
         let version = cluster.next_version();
         cluster.policy = mode.map(|mode| {
-            let rollout = json!({"soakSeconds": 10, "progressDeadlineSeconds": 30, "maxFailures": 9, "downtime": "Allow"});
+            let rollout = json!({"soakSeconds": 10, "probationSeconds": 60, "progressDeadlineSeconds": 30, "maxFailures": 9, "downtime": "Allow"});
             json!({
                 "apiVersion": "servicelinks.dev/v1alpha1",
                 "kind": "ServiceLinkPolicy",
                 "metadata": {"namespace": "shop", "name": "p", "uid": "p", "generation": version, "resourceVersion": version.to_string()},
-                "spec": {"mode": mode, "kinds": ["Deployment", "StatefulSet"], "rollout": rollout},
+                "spec": {"mode": mode, "kinds": Kind::ALL, "rollout": rollout},
             })
         });
         match &cluster.policy {
@@ -240,7 +305,9 @@ impl World {
             }
             Edit::Retry => {
                 let ledger = self.operator.ledger();
-                let Some(entry) = ledger.get(&old.uid).filter(|entry| matches!(entry.migration, Migration::Held(_)))
+                let Some(entry) = ledger
+                    .get(&old.uid)
+                    .filter(|entry| matches!(entry.migration, Migration::Held(_) | Migration::PodsChanged { .. }))
                 else {
                     return;
                 };
@@ -269,10 +336,10 @@ impl World {
                 assert!(matches!(cluster.mode(), Some(Mode::Enforce | Mode::NextRollout)), "harmless until asked");
                 cluster.check_turning_off(index);
                 new.template.field = Some(false);
-                new.changed_annotation = Some("2026-01-01T00:00:00Z");
+                new.changed_annotation = Some(changed_at(self.clock.now().wall));
             }
             Decision::GiveBack => {
-                new = Workload { changed_annotation: Some(RETURNED), ..with_owners_field(new, None) };
+                new = Workload { changed_annotation: Some(RETURNED.into()), ..with_owners_field(new, None) };
                 cluster.records[index].was_tried = false;
             }
             Decision::TakeOut | Decision::NeedsRevisions => panic!("{decision:?} for a release that is new"),
@@ -288,9 +355,7 @@ impl World {
         };
         let Some(old) = old else { return admission.create(&reduced(new)) };
         let revision = |(number, (template, has_our_annotation)): (i64, &(Template, bool))| Revision {
-            uid: number.to_string().into(),
             number,
-            hashes: Default::default(),
             template_hash: reduced(&Workload { template: *template, ..old.clone() }).template_hash,
             is_off: template.is_off(),
             has_our_annotation: *has_our_annotation,

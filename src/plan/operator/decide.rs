@@ -8,11 +8,11 @@ use super::probe::Webhook;
 use super::requests::{News, RequestKind};
 use super::state::NamespaceState;
 use super::{Now, WatchFailure};
+use crate::api::digest;
 use crate::inventory::{Inventory, Namespace};
 use crate::links::Str;
 use crate::plan::budget::ClusterBudget;
-use crate::plan::evidence::Evidence;
-use crate::plan::{Action, Input, OperatorView, Plan, Purpose, Settings, Stall, StartsBlocked, plan};
+use crate::plan::{Action, Input, OperatorView, Plan, PolicySummary, Purpose, Settings, Stall, StartsBlocked, plan};
 
 /// What the controller has gathered for one plan.
 pub struct Gathered<'a> {
@@ -20,7 +20,9 @@ pub struct Gathered<'a> {
     pub name: &'a str,
     pub namespace: &'a Namespace,
     pub settings: &'a Settings,
-    pub evidence: &'a Evidence,
+    /// The uids of the workloads that have a retained revision with our annotation, once those are listed.
+    pub changed_before: Option<&'a HashSet<Str>>,
+    pub can_see_pods: bool,
     pub watch_failure: Option<WatchFailure>,
     /// Since when every watch has been working, in Unix seconds.
     pub watching_since: i64,
@@ -39,17 +41,18 @@ pub struct Decided {
 
 /// The caller holds the budget throughout, so that no other namespace can take the same slot.
 pub fn decide(state: &mut NamespaceState, budget: &mut ClusterBudget, gathered: &Gathered) -> Decided {
-    let Gathered { inventory, name, namespace, settings, evidence, .. } = *gathered;
+    let Gathered { inventory, name, namespace, settings, changed_before, can_see_pods, .. } = *gathered;
     state.catch_up(namespace);
     // A ledger that we can't read may hold anything, so we only describe that namespace.
     let is_ledger_readable = namespace.ledger().is_ok();
     let operator = OperatorView {
-        evidence,
+        changed_before,
+        can_see_pods,
         refusals: &state.refusals,
         allowance: budget.allowance(name),
         is_braked: budget.is_braked(),
         starts_blocked: why_starts_are_blocked(state, gathered),
-        can_see_since: state.polls.can_see_since(gathered.watching_since),
+        can_see_since: gathered.watching_since,
         explains: gathered.explains,
     };
     let mut plan = plan(&Input {
@@ -69,8 +72,10 @@ pub fn decide(state: &mut NamespaceState, budget: &mut ClusterBudget, gathered: 
             if policy.needs_webhook { state.probe.stall(gathered.webhook, name, gathered.now) } else { None };
         policy.stall = policy.stall.take().or_else(|| namespace_stall.clone()).or(webhook_stall);
     }
+    let statuses: Vec<_> = plan.summary.policies.iter().map(PolicySummary::steady_part).collect();
+    plan.steady_digest = digest(&(plan.steady_digest, statuses));
     // A batch that can't be sent must keep no other namespace waiting.
-    let needed_for_batch = [RequestKind::Evidence, RequestKind::Report, RequestKind::Patch];
+    let needed_for_batch = [RequestKind::Revisions, RequestKind::Report, RequestKind::Patch];
     if needed_for_batch.into_iter().any(|kind| state.failing.is_failing(kind)) {
         plan.summary.demand.usage.batches = 0;
     }
@@ -84,6 +89,7 @@ pub fn decide(state: &mut NamespaceState, budget: &mut ClusterBudget, gathered: 
             state.ledger = Arc::new(ledger);
         }
         state.queue_events(plan.effects.events.drain(..));
+        state.announce_failing(std::mem::take(&mut plan.failing));
     }
     Decided { plan, woken }
 }
@@ -93,8 +99,6 @@ fn why_starts_are_blocked(state: &NamespaceState, gathered: &Gathered) -> Option
         Some(StartsBlocked::WatchFailing)
     } else if state.unconfirmed_patch.is_some() {
         Some(StartsBlocked::UnconfirmedPatch)
-    } else if state.failing.is_failing(RequestKind::Evidence) && state.polls.has_any() {
-        Some(StartsBlocked::PodsNotListed)
     } else if gathered.is_stopping {
         Some(StartsBlocked::ShuttingDown)
     } else {
@@ -117,7 +121,7 @@ impl WatchFailure {
 }
 
 /// Forgets the failures of requests that the plan no longer needs, since no success will ever clear them.
-pub fn forget_old_failures(state: &mut NamespaceState, plan: &Plan, evidence: &Evidence, now: Now) -> News {
+pub fn forget_old_failures(state: &mut NamespaceState, plan: &Plan, now: Now) -> News {
     let mut patched = HashSet::new();
     let mut deletes_pods = false;
     for action in &plan.effects.actions {
@@ -133,11 +137,10 @@ pub fn forget_old_failures(state: &mut NamespaceState, plan: &Plan, evidence: &E
     state.refusals.retain(|uid, refusal| refusal.retry_at > now.second() || has_queue || patched.contains(uid));
 
     let mut news = Vec::new();
-    if !plan.effects.needs_revisions && !state.polls.has_any() {
-        news.push(state.failing.clear(RequestKind::Evidence));
+    if !plan.effects.needs_revisions {
+        news.push(state.failing.clear(RequestKind::Revisions));
     }
-    // A plan that saw no pods can't tell whether one must still be deleted.
-    if !deletes_pods && (!evidence.pods.is_empty() || !state.polls.has_any()) {
+    if !deletes_pods {
         news.push(state.failing.clear(RequestKind::DeletePod));
     }
     if news.contains(&News::Changed) { News::Changed } else { News::Same }

@@ -8,7 +8,6 @@ pub mod backoff;
 pub mod decide;
 pub mod patches;
 pub mod policy_status;
-pub mod polling;
 pub mod probe;
 pub mod report_write;
 pub mod requests;

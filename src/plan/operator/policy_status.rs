@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::report_write::GAP_FOR_PODS;
 use super::{Now, WatchFailure};
 use crate::api::policy::Selector;
 use crate::api::report::NamespaceReport;
@@ -33,6 +34,11 @@ impl StatusWrite {
 /// Statuses are written at most once a second. This is when that second ends, if it hasn't yet.
 pub fn not_before(written_at: Option<Instant>, now: Now) -> Option<Instant> {
     written_at.map(|last| last + Duration::from_secs(1)).filter(|due_at| *due_at > now.instant)
+}
+
+/// The same for a change that comes only from pods that come and go.
+pub fn not_before_for_pods(written_at: Option<Instant>, now: Now) -> Option<Instant> {
+    written_at.map(|last| last + GAP_FOR_PODS).filter(|due_at| *due_at > now.instant)
 }
 
 pub fn of_namespace(namespace: &Namespace, summary: &Summary, report: &NamespaceReport, now: Now) -> Vec<StatusWrite> {

@@ -40,7 +40,8 @@ impl Circumstances {
             return None;
         }
         // A release that comes through without our field may have missed the webhook.
-        let exposed = namespace.workloads.values().filter(|workload| !workload.links_field.is_off());
+        let exposed =
+            namespace.workloads.values().filter(|workload| workload.is_mutable() && !workload.links_field.is_off());
         let templates: Vec<_> = exposed.map(|workload| workload.template_hash).collect();
         let labels = namespace.meta.as_ref().map(|meta| &meta.labels);
         Some(Self(digest(&(configuration, labels, templates))))

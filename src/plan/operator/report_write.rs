@@ -17,6 +17,8 @@ use crate::plan::{Action, Summary, events};
 const MESSAGE_BYTES: usize = 1000;
 /// How long the report may lag while a batch is being sent. The batch's end is written at the usual pace.
 const GAP_DURING_BATCH: Duration = Duration::from_secs(30);
+/// How long the report and the statuses may lag while nothing changes but that pods come and go.
+pub const GAP_FOR_PODS: Duration = Duration::from_secs(30);
 
 #[derive(Debug, PartialEq)]
 pub enum ReportWrite {
@@ -40,6 +42,7 @@ pub enum ReportWrite {
 pub struct Wanted<'a> {
     pub report: &'a NamespaceReport,
     pub summary: &'a Summary,
+    pub steady_digest: u64,
     pub changes: &'a [Action],
 }
 
@@ -88,7 +91,9 @@ pub fn decide(
     };
     let is_ledger_lost = write == ReportWrite::Create && !state.ledger.is_empty();
     let is_urgent = is_stopping || is_ledger_lost || !are_intents_stored(wanted.changes, state, namespace);
-    match state.report_written_at.map(|last| last + gap(wanted, state)) {
+    let is_only_pods = state.report_digest == Some(wanted.steady_digest) && *stored_ledger == *state.ledger;
+    let gap = if is_only_pods { GAP_FOR_PODS } else { Duration::ZERO }.max(gap(wanted, state));
+    match state.report_written_at.map(|last| last + gap) {
         Some(due_at) if due_at > now.instant && !is_urgent => ReportWrite::NotBefore(due_at),
         _ => write,
     }

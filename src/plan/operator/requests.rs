@@ -10,8 +10,7 @@ use crate::plan::Stall;
 /// Each kind backs off alone, so that a refused Event holds up no rollback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RequestKind {
-    /// Lists of pods and of revisions.
-    Evidence,
+    Revisions,
     Patch,
     DeletePod,
     Event,
@@ -73,7 +72,7 @@ impl FailingRequests {
 
     /// A request that the migration can't do without, and that waiting won't mend.
     pub fn stall(&self) -> Option<Stall> {
-        let needed = [RequestKind::Report, RequestKind::Evidence, RequestKind::DeletePod];
+        let needed = [RequestKind::Report, RequestKind::Revisions, RequestKind::DeletePod];
         let failing = needed.iter().filter_map(|kind| self.0.get(kind)).find(|failing| !failing.is_transient)?;
         let cause = failing.cause.clone();
         Some(match failing.error_kind {

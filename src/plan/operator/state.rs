@@ -1,13 +1,13 @@
 //! What the leader remembers of one namespace between passes. All of it can be lost, because what
 //! matters is in the report or can be seen again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::polling::PodPolls;
 use super::probe::WebhookProbe;
 use super::requests::FailingRequests;
+use crate::api::digest;
 use crate::api::ledger::Entries;
 use crate::api::report::{Level, Limits};
 use crate::inventory::Namespace;
@@ -28,18 +28,22 @@ pub struct NamespaceState {
     pub report_version: Option<u64>,
     pub report_written_at: Option<Instant>,
     pub status_written_at: Option<Instant>,
+    /// `Plan::steady_digest`, as of when the report and the statuses were last up to date.
+    pub report_digest: Option<u64>,
+    pub status_digest: Option<u64>,
     /// The level of the last plan, and the thresholds that it was judged by.
     pub level: Option<(Level, Limits)>,
     /// The level and the findings that Events have been queued for.
     pub announced_level: Level,
     pub announced_findings: Box<[u64]>,
+    /// The identities of the workloads whose failure has been announced.
+    announced_failing: HashSet<u64>,
     pub unsent_events: VecDeque<Event>,
     pub failing: FailingRequests,
     /// By workload uid.
     pub refusals: HashMap<Str, Refusal>,
     /// A patch that had no answer, and so may have landed. Nothing starts until we know.
     pub unconfirmed_patch: Option<Target>,
-    pub polls: PodPolls,
     pub probe: WebhookProbe,
 }
 
@@ -56,11 +60,13 @@ impl NamespaceState {
             return;
         }
         self.report_version = Some(report.resource_version);
+        self.report_digest = None;
         if self.level.is_none() {
             // The last leader has announced what this report holds.
             self.level = report.level;
             self.announced_level = report.level.map(|(level, _)| level).unwrap_or_default();
             self.announced_findings = report.findings.clone();
+            self.announced_failing = report.failing.iter().copied().collect();
         }
         if let Ok(stored) = &report.ledger {
             self.merge_ledger(stored);
@@ -78,6 +84,14 @@ impl NamespaceState {
                 Arc::make_mut(&mut self.ledger).insert(uid.clone(), entry.clone());
             }
         }
+    }
+
+    /// Takes an Event for each workload that is failing, and queues those of the workloads that were not.
+    pub fn announce_failing(&mut self, mut events: Vec<Event>) {
+        let identity = |event: &Event| digest(&(&event.kind, &event.name));
+        let before = std::mem::replace(&mut self.announced_failing, events.iter().map(identity).collect());
+        events.retain(|event| !before.contains(&identity(event)));
+        self.queue_events(events);
     }
 
     pub fn queue_events(&mut self, events: impl IntoIterator<Item = Event>) {

@@ -5,9 +5,10 @@ use serde_json::json;
 use super::setup::*;
 use crate::api::CHANGED;
 use crate::api::policy::Kind;
+use crate::inventory::owners::Controller;
 use crate::inventory::workload::Workload;
 use crate::plan::admission::Admission;
-use crate::plan::evidence::Revision;
+use crate::plan::revisions::Revision;
 
 struct Case {
     /// The namespace, with the workload as it is stored.
@@ -43,9 +44,7 @@ fn release(before: Setup) -> Case {
 fn revision(number: i64, of: Setup) -> Revision {
     let workload = of.workload();
     Revision {
-        uid: number.to_string().into(),
         number,
-        hashes: Default::default(),
         template_hash: workload.template_hash,
         is_off: workload.links_field.is_off(),
         has_our_annotation: workload.changed_annotation.is_some(),
@@ -165,7 +164,8 @@ fn a_pod_gets_the_field_only_where_its_template_is_out_of_reach() {
         let inventory = namespace.inventory();
         let pod = Workload { kind: Kind::Pod, ..web().owned().workload() };
         let admission = Admission::new(&inventory, "shop", &namespace.settings).unwrap();
-        format!("{:?}", admission.create_pod(&pod, parent.map(|name| (Kind::Deployment, name))))
+        let controller = Controller::of_pod(&Default::default());
+        format!("{:?}", admission.create_pod(&pod, &controller, parent.map(|name| (Kind::Deployment, name))))
     };
     check(
         [

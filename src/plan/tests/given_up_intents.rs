@@ -21,21 +21,21 @@ fn after_a_return_is_given_up(state: &str) -> Setup {
 
 #[test]
 fn an_owners_failed_release_is_still_not_rolled_back() {
-    let setup = after_a_restore_is_given_up("Applied(ReleaseFailed)").crashing();
-    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied(ReleaseFailed)");
+    let setup = after_a_restore_is_given_up("Applied(Failing)").crashing();
+    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied(Failing), failing");
 }
 
 #[test]
 fn a_release_that_is_being_observed_is_still_not_rolled_back() {
     let setup = after_a_restore_is_given_up("Observing").crashing();
-    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied(ReleaseFailed)");
+    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied(Failing), failing");
 }
 
 #[test]
 fn a_release_during_the_intent_is_still_the_owners() {
     let intended = web().our_false().in_state("Applied(NoPodsYet)").replicas(0).mode("Restore").after_a_pass();
     let released = intended.then_released().replicas(1).mode("Enforce").after_a_pass().crashing();
-    assert_eq!(outcome(&released.after_a_pass().plan()), "Applied(ReleaseFailed)");
+    assert_eq!(outcome(&released.after_a_pass().plan()), "Applied(Failing), failing");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::pods::*;
 use super::setup::*;
 use crate::api::error::ApiError;
 use crate::api::migration::state_name;
@@ -14,7 +15,7 @@ use crate::plan::operator::patches::{self, PatchOutcome};
 use crate::plan::operator::report_write::{self, ReportWrite, Wanted};
 use crate::plan::operator::state::NamespaceState;
 use crate::plan::operator::writes::{self, Writes};
-use crate::plan::{Action, Patch, Target, WaitReport};
+use crate::plan::{Action, Patch, Target};
 
 fn now() -> Now {
     Now { wall: Timestamp::from_second(NOW).unwrap(), instant: Instant::now() }
@@ -76,7 +77,8 @@ fn a_report_waits_for_its_pace_unless_a_patch_waits_for_it() {
     let decide = |setup: Setup| {
         let (plan, mut state) = (setup.plan(), state_after_plan(&setup));
         state.report_written_at = Some(now.instant);
-        let wanted = Wanted { report: &plan.report, summary: &plan.summary, changes: &plan.effects.actions };
+        let wanted =
+            Wanted { report: &plan.report, summary: &plan.summary, steady_digest: 0, changes: &plan.effects.actions };
         report_write::decide(&wanted, &state, &setup.inventory().namespaces["shop"], false, now)
     };
     let idle = || web().in_state("Idle");
@@ -122,8 +124,8 @@ fn the_debug_log_is_told_of_each_transition_and_wait() {
         let explanation = setup.plan().explanations.remove(0);
         let transition = explanation.transition.map_or("stays".into(), |(from, to)| format!("{from} to {to}"));
         match explanation.wait {
-            WaitReport::Waiting(reason) => format!("{transition}: {reason}"),
-            WaitReport::NotWaiting | WaitReport::NoNews => transition,
+            Some(reason) => format!("{transition}: {reason}"),
+            None => transition,
         }
     };
     let rolling = || web().our_false().in_state("Rolling(Disable)");

@@ -10,9 +10,10 @@ use crate::inventory::Inventory;
 use crate::plan::budget::{Usage, Waiting};
 
 #[test]
-fn the_plan_is_made_again_when_someone_elses_rollout_would_stall() {
-    let plan = web().status(json!({"replicas": 2, "updatedReplicas": 1})).at(599).plan();
-    assert_eq!(plan.effects.replan_at, Some(600));
+fn nothing_starts_until_the_watch_of_pods_shows_those_that_the_status_counts() {
+    let plan = web().at(5).plan();
+    assert_eq!((outcome(&plan).as_str(), plan.effects.replan_at), ("Untouched", Some(15)));
+    assert_eq!(outcome(&web().running_well().at(5).plan()), "Intended(Disable), patch");
 }
 
 /// Each has a uid as long as a real one.

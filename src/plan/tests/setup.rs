@@ -1,19 +1,21 @@
 //! Sets up one workload, `web`, for the tables of cases.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use super::pods::{TestPod, controller, crashing_pod, ready_pod, replica_set};
 use crate::api::ledger::Entries;
-use crate::api::ledger::tests::released_states;
+use crate::api::ledger::tests::stored_states;
 use crate::api::migration::state_name;
 use crate::api::policy::Kind;
+use crate::api::report::WorkloadReport;
 use crate::api::{CHANGED, IGNORE, NAME, RETRY};
 use crate::checks::tests::inventory_of;
 use crate::inventory::Inventory;
 use crate::inventory::workload::Workload;
+use crate::links::Str;
 use crate::plan::budget::{Allowance, Usage};
-use crate::plan::evidence::{Evidence, Lineage, ListedPods, PodView};
 use crate::plan::*;
 
 /// Ten seconds after the rollouts in `ledger-v1-states.json` began.
@@ -33,12 +35,15 @@ pub fn service(name: &str) -> Value {
 
 /// A Deployment that is rolled out and serving.
 pub fn deployment(name: &str, replicas: i32) -> Value {
+    let annotations =
+        json!({"deployment.kubernetes.io/revision": "2", "deprecated.daemonset.template.generation": "2"});
+    let pod = json!({"terminationGracePeriodSeconds": 0, "containers": [{"name": "app", "image": "web:1"}]});
     json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"name": name, "uid": name, "generation": 1},
-        "spec": {"replicas": replicas, "template": {"spec": {"containers": [{"name": "app", "image": "web:1"}]}}},
-        "status": {"observedGeneration": 1, "replicas": replicas, "updatedReplicas": replicas, "availableReplicas": replicas},
+        "metadata": {"name": name, "uid": name, "generation": 1, "annotations": annotations},
+        "spec": {"replicas": replicas, "template": {"spec": pod}},
+        "status": {"observedGeneration": 1, "updateRevision": "new", "replicas": replicas, "updatedReplicas": replicas, "availableReplicas": replicas},
     })
 }
 
@@ -50,26 +55,6 @@ pub fn merged(mut object: Value, patch: Value) -> Value {
     object
 }
 
-pub fn ready_pod(name: &str) -> PodView {
-    PodView {
-        name: name.into(),
-        uid: name.into(),
-        lineage: Lineage::Current,
-        created: 1000,
-        ready: true,
-        crash: None,
-        waiting: None,
-    }
-}
-
-pub fn unready_pod(name: &str) -> PodView {
-    PodView { ready: false, ..ready_pod(name) }
-}
-
-pub fn crashing_pod(name: &str) -> PodView {
-    PodView { crash: Some(format!("container app of pod {name} exited with code 1")), ..unready_pod(name) }
-}
-
 #[derive(Clone)]
 pub struct Setup {
     pub object: Value,
@@ -77,7 +62,7 @@ pub struct Setup {
     others: Vec<Value>,
     /// The ledger entry, as it is stored.
     entry: Option<Value>,
-    pods: Option<Vec<PodView>>,
+    pods: Vec<TestPod>,
     /// Whether a revision carries our annotation, once that has been looked up.
     has_our_revision: Option<bool>,
     pub settings: Settings,
@@ -86,6 +71,8 @@ pub struct Setup {
     allowance: Allowance,
     is_braked: bool,
     is_watch_failing: bool,
+    can_see_pods: bool,
+    pub can_see_since: i64,
 }
 
 /// A Deployment with one pod and links on, under `Enforce` with no soak.
@@ -95,7 +82,7 @@ pub fn web() -> Setup {
         policy: Some(policy(json!({}))),
         others: Vec::new(),
         entry: None,
-        pods: None,
+        pods: Vec::new(),
         has_our_revision: None,
         settings: Settings::default(),
         now: NOW,
@@ -103,6 +90,8 @@ pub fn web() -> Setup {
         allowance: Allowance { available: Usage { slots: 10, batches: 1, failures: 5 }, slots_kept_for_heals: 0 },
         is_braked: false,
         is_watch_failing: false,
+        can_see_pods: true,
+        can_see_since: 0,
     }
 }
 
@@ -124,9 +113,9 @@ impl Setup {
         self.with_pod_spec(json!({"enableServiceLinks": value}))
     }
 
-    /// Sets the field as we do, with both patches sent.
+    /// Sets the field as we do, at time 900, with both patches sent.
     pub fn our_false(self) -> Self {
-        self.field(false).annotated(CHANGED, "2026-01-01T00:00:00Z")
+        self.field(false).annotated(CHANGED, "1970-01-01T00:15:00Z")
     }
 
     fn managed_by(self, manager: &str) -> Self {
@@ -243,9 +232,9 @@ impl Setup {
         self.beside(service("large"))
     }
 
-    /// Gives it the entry that `ledger-v1-states.json` has under this name, made for the workload as it is now.
+    /// Gives it the entry that `api/testdata/` has under this name, made for the workload as it is now.
     pub fn in_state(self, name: &str) -> Self {
-        self.stored_as(released_states().remove(name).unwrap_or_else(|| panic!("no stored state is called {name}")))
+        self.stored_as(stored_states().remove(name).unwrap_or_else(|| panic!("no stored state is called {name}")))
     }
 
     pub fn stored_as(self, entry: Value) -> Self {
@@ -259,8 +248,8 @@ impl Setup {
         Self { entry: self.plan().ledger.get("web").map(|entry| json!(entry)), ..self }
     }
 
-    pub fn pods(self, pods: impl Into<Vec<PodView>>) -> Self {
-        Self { pods: Some(pods.into()), ..self }
+    pub fn pods(self, pods: impl Into<Vec<TestPod>>) -> Self {
+        Self { pods: pods.into(), ..self }
     }
 
     pub fn running_well(self) -> Self {
@@ -299,11 +288,19 @@ impl Setup {
         Self { is_watch_failing: true, ..self }
     }
 
+    pub fn pods_unseen(self) -> Self {
+        Self { can_see_pods: false, ..self.watch_failing() }
+    }
+
     /// Everything was first seen at time 0.
     pub fn inventory(&self) -> Inventory {
         let mut objects = vec![self.object.clone()];
         objects.extend(self.policy.clone());
         objects.extend(self.others.clone());
+        for (name, revision) in [("web-old", 1), ("web-new", 2)] {
+            objects.push(merged(replica_set(name, revision), controller("apps/v1", "Deployment", "web")));
+        }
+        objects.extend(self.pods.iter().map(|pod| pod.clone().of(&self.object)));
         if let Some(entry) = &self.entry {
             let report = json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkReport", "metadata": {"name": NAME}});
             objects.push(merged(report, json!({"ledger": {"version": 1, "entries": {"web": entry}}})));
@@ -322,20 +319,17 @@ impl Setup {
     }
 
     pub fn plan_with(&self, inventory: &Inventory, ledger: &Entries) -> Plan {
-        let mut evidence = Evidence::default();
-        if let Some(pods) = self.pods.clone() {
-            evidence.pods.insert("web".into(), ListedPods { generation: self.workload().generation, pods });
-        }
-        evidence.changed_before =
+        let changed_before: Option<HashSet<Str>> =
             self.has_our_revision.map(|has_it| if has_it { ["web".into()].into() } else { [].into() });
         let refusals: HashMap<_, _> = self.refusal.iter().map(|refusal| ("web".into(), refusal.clone())).collect();
         let operator = OperatorView {
-            evidence: &evidence,
+            changed_before: changed_before.as_ref(),
+            can_see_pods: self.can_see_pods,
             refusals: &refusals,
             allowance: self.allowance,
             is_braked: self.is_braked,
             starts_blocked: self.is_watch_failing.then_some(StartsBlocked::WatchFailing),
-            can_see_since: 0,
+            can_see_since: self.can_see_since,
             explains: true,
         };
         let input = Input::as_stored(inventory, "shop", &inventory.namespaces["shop"], &self.settings, self.now);
@@ -352,6 +346,9 @@ pub fn outcome(plan: &Plan) -> String {
         Action::DeletePod { name, .. } => format!("delete {name}"),
     }));
     parts.extend(plan.effects.events.iter().map(|event| format!("Event {}", event.reason)));
+    if !plan.failing.is_empty() {
+        parts.push("failing".into());
+    }
     if plan.effects.needs_revisions {
         parts.push("list revisions".into());
     }
@@ -369,6 +366,24 @@ pub fn check<Case>(cases: impl IntoIterator<Item = (&'static str, Case, &'static
         }
     }
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+#[track_caller]
+pub fn check_transitions(cases: impl IntoIterator<Item = (&'static str, Setup, &'static str)>) {
+    check(cases, |setup| outcome(&setup.plan()));
+}
+
+/// `State` or `State/Reason`.
+pub fn state_of_row(row: &WorkloadReport) -> String {
+    match row.reason {
+        Some(reason) => format!("{}/{reason}", row.state),
+        None => row.state.to_string(),
+    }
+}
+
+/// The state of `web` in the report.
+pub fn state_in(plan: &Plan) -> String {
+    state_of_row(plan.report.workloads.iter().find(|row| row.name == "web").unwrap())
 }
 
 /// The message of `web` in the report.

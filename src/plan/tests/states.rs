@@ -2,16 +2,12 @@
 
 use serde_json::json;
 
+use super::pods::*;
 use super::setup::*;
 use crate::plan::budget::Usage;
 
 fn state_of(setup: &Setup) -> String {
-    let plan = setup.plan();
-    let row = plan.report.workloads.iter().find(|row| row.name == "web").unwrap();
-    match row.reason {
-        Some(reason) => format!("{}/{reason}", row.state),
-        None => row.state.to_string(),
-    }
+    state_in(&setup.plan())
 }
 
 #[test]
@@ -49,7 +45,9 @@ fn links_that_are_off_are_compliant_or_applied() {
             ("verified", off_in("Applied(Verified)"), "Applied/Verified"),
             ("observing", off_in("Observing"), "Applied/Unverified"),
             ("no pods yet", off_in("Applied(NoPodsYet)").replicas(0), "Applied/Unverified"),
-            ("a failed release", off_in("Applied(ReleaseFailed)"), "Applied/Unverified"),
+            ("a failed release", off_in("Applied(Failing)"), "Applied/Failing"),
+            ("failing, with the policy gone", off_in("Applied(Failing)").no_policy(), "Applied/Failing"),
+            ("on probation", off_in("Applied(OnProbation)"), "Applied/Verified"),
             ("no verdict on record", off_in("Applied(Unjudged)"), "Applied/Unverified"),
             ("old pods", off_in("Applied(TemplateOnly)").status(json!({"updatedReplicas": 0})), "Applied/TemplateOnly"),
             ("down at the limit", off_in("Applied(DownAtLimit)").over_limit(), "Applied/StillDown"),
@@ -82,6 +80,9 @@ fn the_first_reason_to_wait_is_the_one_given() {
     let mid_rollout = json!({"replicas": 2, "updatedReplicas": 1});
     let full = Usage { slots: 0, batches: 0, failures: 5 };
     let failed = Usage { failures: 0, ..full };
+    let partitioned =
+        || web().stateful_set().with(json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}}));
+    let short_of_a_pod = || web().replicas(2).status(json!({"availableReplicas": 1})).running_well();
     let out_of_hours = || web().rollout(closed.clone());
     check(
         [
@@ -95,7 +96,17 @@ fn the_first_reason_to_wait_is_the_one_given() {
             ("trying again", web().refused_until(NOW), "Pending/PatchRefused"),
             ("down", out_of_hours().down(), "Pending/Down"),
             ("the owner's rollout", out_of_hours().status(mid_rollout.clone()).at(599), "Pending/OwnerRollout"),
-            ("the owner's rollout has stalled", web().status(mid_rollout).at(600), "RollingOut"),
+            ("the owner's rollout has stalled", web().status(mid_rollout.clone()).at(9000), "Pending/OwnerRollout"),
+            (
+                "a heal in the owner's rollout",
+                web().colliding().status(mid_rollout.clone()).down(),
+                "Pending/OwnerRollout",
+            ),
+            ("the same, over the limit", web().status(mid_rollout).down().over_limit(), "RollingOut"),
+            ("an old pod above a partition", partitioned().pods([ready_pod("web-1").old()]), "Pending/OwnerRollout"),
+            ("an old pod below it", partitioned().pods([ready_pod("web-0").old(), ready_pod("web-1")]), "RollingOut"),
+            ("a pod that may be starting", short_of_a_pod().at(14), "Pending/OwnerRollout"),
+            ("a pod that stays unready", short_of_a_pod().at(15), "RollingOut"),
             ("the cluster's failures", out_of_hours().cluster_has(failed), "Pending/TooManyFailures"),
             ("a window", out_of_hours().cluster_has(full), "Pending/Window"),
             ("no slot", web().cluster_has(full), "Pending/Queued"),
@@ -119,6 +130,7 @@ fn restore_wants_only_our_own_false_gone() {
             ("the owner's false", restored().field(false), "Compliant"),
             ("a Job", restored().our_false().job(), "Compliant"),
             ("our false", ours(), "RollingOut"),
+            ("down with it", ours().in_state("Applied(Failing)").down(), "RollingOut"),
             ("a dependent", ours().dependent().policy(json!({"suspend": true})), "Pending/Suspended"),
             ("over the limit", ours().over_limit(), "Skipped/OverLimit"),
         ],
@@ -146,8 +158,16 @@ fn stored_states_count_as_exposed_as_slots_and_as_failures_as_they_should() {
             ("undoing", web().in_state("Undoing(Disable)"), "1 exposed, 1 slots, 1 failures"),
             ("a heal that fails", off_in("Rolling(Disable) as a heal").crashing(), "0 exposed, 1 slots, 0 failures"),
             ("rolled back", web().in_state("Held(RolledBack)"), "1 exposed, 0 slots, 1 failures"),
+            ("blocked", web().in_state("Held(RolledBack) after a block"), "1 exposed, 0 slots, 0 failures"),
+            ("undoing a block", web().in_state("Undoing(Disable) after a block"), "1 exposed, 1 slots, 0 failures"),
+            ("paused", off_in("Rolling(Disable)").paused(), "0 exposed, 0 slots, 0 failures"),
+            (
+                "a late rollback",
+                off_in("Applied(OnProbation)").pods([looping_pod("web-0")]),
+                "0 exposed, 1 slots, 1 failures",
+            ),
             ("still down", web().in_state("Held(RolledBack) after a heal"), "1 exposed, 0 slots, 0 failures"),
-            ("a failed release", off_in("Applied(ReleaseFailed)"), "0 exposed, 0 slots, 0 failures"),
+            ("a failed release", off_in("Applied(Failing)"), "0 exposed, 0 slots, 0 failures"),
         ],
         counts,
     );

@@ -2,14 +2,9 @@
 
 use serde_json::json;
 
+use super::pods::*;
 use super::setup::*;
 use crate::api::{CHANGED, RETURNED};
-use crate::plan::evidence::{Lineage, PodView};
-
-#[track_caller]
-fn check_transitions(cases: impl IntoIterator<Item = (&'static str, Setup, &'static str)>) {
-    check(cases, |setup| outcome(&setup.plan()));
-}
 
 /// Under `Audit` nothing starts, so a case shows one transition alone.
 fn audited() -> Setup {
@@ -100,9 +95,10 @@ fn from_rolling_a_disable() {
     let rolling = || off_in("Rolling(Disable)");
     let unready = |setup: Setup| setup.pods([unready_pod("web-0")]);
     check_transitions([
-        ("its pods have not been listed", rolling(), "Rolling(Disable)"),
+        ("it has no pods yet", rolling(), "Rolling(Disable)"),
+        ("its pods can't be seen", rolling().running_well().pods_unseen(), "Rolling(Disable)"),
         ("soaking", rolling().running_well().rollout(json!({"soakSeconds": 60})), "Rolling(Disable)"),
-        ("soaked", rolling().running_well(), "Applied(Verified)"),
+        ("soaked", rolling().running_well(), "Applied(OnProbation)"),
         (
             "soaked, but we still own the field",
             rolling().running_well().our_false_still_owned(),
@@ -112,8 +108,9 @@ fn from_rolling_a_disable() {
         ("a crash, with the policy gone", rolling().crashing().no_policy(), "UndoIntended(Disable), patch"),
         ("a crash, while a watch is failing", rolling().crashing().watch_failing(), "UndoIntended(Disable), patch"),
         ("a crash, while we back off", rolling().crashing().refused_until(NOW + 1), "UndoIntended(Disable)"),
-        ("a crash over the limit", rolling().crashing().over_limit(), "Applied(DownAtLimit), Event FailedWithLinksOff"),
+        ("a crash over the limit", rolling().crashing().over_limit(), "Applied(DownAtLimit), failing"),
         ("a crash, while paused", rolling().crashing().paused(), "Rolling(Disable)"),
+        ("a crash loop, while paused", rolling().pods([looping_pod("web-0")]).paused(), "Rolling(Disable), failing"),
         ("just before the deadline", unready(rolling()).at(1599), "Rolling(Disable)"),
         ("at the deadline", unready(rolling()).at(1600), "UndoIntended(Disable), patch"),
         (
@@ -123,8 +120,8 @@ fn from_rolling_a_disable() {
         ),
         ("no replicas", rolling().replicas(0), "Applied(NoPodsYet)"),
         ("OnDelete", rolling().strategy("OnDelete").status(json!({"updatedReplicas": 0})), "Applied(TemplateOnly)"),
-        ("a CronJob", rolling().cron_job(), "Observing"),
-        ("the owner released", rolling().then_released().crashing(), "Observing"),
+        ("a CronJob", rolling().cron_job(), "Applied(NoPodsYet)"),
+        ("the owner released", rolling().then_released().crashing(), "Applied(Failing), failing"),
         ("the owner took it out", web().in_state("Rolling(Disable)"), "Held(RemovedByOwner), Event RemovedByOwner"),
         ("the owner set it", rolling().field(true), "Untouched"),
         (
@@ -161,13 +158,16 @@ fn from_rolling_a_restore_or_a_return() {
 #[test]
 fn from_an_undo() {
     let intended = || off_in("UndoIntended(Disable)");
-    let stuck = PodView { lineage: Lineage::Replaced, ..crashing_pod("web-1") };
+    let stuck = crashing_pod("web-1").old();
+    let blocked = |second: TestPod| {
+        web().stateful_set().in_state("Undoing(Disable) after a block").pods([ready_pod("web-0"), second])
+    };
     check_transitions([
         ("not sent yet", intended().no_policy(), "UndoIntended(Disable), patch"),
         ("landed", web().in_state("UndoIntended(Disable)"), "Undoing(Disable), Event RolledBack"),
         ("the owner released first", intended().then_released(), "Observing"),
         ("the owner set the field first", intended().field(true), "Untouched"),
-        ("the namespace went over the limit first", intended().over_limit(), "Applied(DownAtLimit)"),
+        ("the namespace went over the limit first", intended().over_limit(), "Applied(DownAtLimit), failing"),
         ("its pods are back", web().in_state("Undoing(Disable)").running_well(), "Held(RolledBack)"),
         ("its pods are not back yet", web().in_state("Undoing(Disable)").crashing(), "Undoing(Disable)"),
         ("its pods never come back", web().in_state("Undoing(Disable)").crashing().at(1600), "Held(RolledBack)"),
@@ -177,6 +177,17 @@ fn from_an_undo() {
             web().stateful_set().in_state("Undoing(Disable)").pods([ready_pod("web-0"), stuck]),
             "Undoing(Disable), delete web-1",
         ),
+        (
+            "of a block, with a pod still out",
+            blocked(waiting_pod("web-1", "ErrImagePull")).after_a_pass().at(9000),
+            "Undoing(Disable)",
+        ),
+        (
+            "of a block, at OverLimit, where that pod could never start",
+            blocked(waiting_pod("web-1", "ErrImagePull")).over_limit().after_a_pass().at(9000),
+            "Held(RolledBack)",
+        ),
+        ("of a block, with every pod back", blocked(ready_pod("web-1")), "Held(RolledBack)"),
         ("of a restore, not sent yet", web().in_state("UndoIntended(Restore)"), "UndoIntended(Restore), patch"),
         ("of a restore, landed", off_in("UndoIntended(Restore)"), "Undoing(Restore), Event RolledBack"),
         ("of a restore, but the owner released", audited().in_state("UndoIntended(Restore)").then_released(), "Idle"),
@@ -187,15 +198,12 @@ fn from_an_undo() {
 #[test]
 fn from_observing() {
     let observing = || off_in("Observing");
-    let ran_at = |time: &str| json!({"lastScheduleTime": time, "lastSuccessfulTime": time});
     check_transitions([
-        ("its pods run well", observing().running_well(), "Applied(Verified)"),
-        ("its pods crash", observing().crashing(), "Applied(ReleaseFailed), Event FailedWithLinksOff"),
+        ("its pods run well", observing().running_well(), "Applied(OnProbation)"),
+        ("its pods crash", observing().crashing(), "Applied(Failing), failing"),
         ("it has no pods", observing().replicas(0), "Observing"),
-        ("another release", observing().then_released().running_well(), "Observing"),
+        ("another release", observing().then_released(), "Observing"),
         ("OnDelete", observing().strategy("OnDelete").status(json!({"updatedReplicas": 0})), "Applied(TemplateOnly)"),
-        ("a Job from before the change", observing().cron_job().status(ran_at("1970-01-01T00:10:00Z")), "Observing"),
-        ("a Job from after it", observing().cron_job().status(ran_at("1970-01-01T00:20:00Z")), "Applied(Verified)"),
         ("taken out", web().in_state("Observing"), "Held(RemovedByOwner), Event RemovedByOwner"),
         ("admission gave the links back", web().dependent().annotated(CHANGED, RETURNED).in_state("Observing"), "Idle"),
     ]);
@@ -221,14 +229,26 @@ fn from_applied() {
         ("its first pods are ours to judge", off_in("Applied(NoPodsYet)"), "Rolling(Disable)"),
         ("but only under Enforce", off_in("Applied(NoPodsYet)").mode("NextRollout"), "Observing"),
         ("and only on the same template", off_in("Applied(NoPodsYet)").then_released(), "Observing"),
-        ("a failed release is not ours to undo", off_in("Applied(ReleaseFailed)").crashing(), "Applied(ReleaseFailed)"),
-        ("the release after a failed one", off_in("Applied(ReleaseFailed)").then_released(), "Observing"),
+        ("a failed release is not ours to undo", off_in("Applied(Failing)").crashing(), "Applied(Failing), failing"),
+        ("the release after a failed one", off_in("Applied(Failing)").then_released(), "Observing"),
         ("with no verdict on record", off_in("Applied(Unjudged)").crashing(), "Applied(Unjudged)"),
         ("old pods remain", old_pods().status(json!({"updatedReplicas": 0})), "Applied(TemplateOnly)"),
         ("old pods are gone", old_pods(), "Observing"),
-        ("down, and still over the limit", off_in("Applied(DownAtLimit)").down().over_limit(), "Applied(DownAtLimit)"),
+        (
+            "down, and still over the limit",
+            off_in("Applied(DownAtLimit)").down().over_limit(),
+            "Applied(DownAtLimit), failing",
+        ),
         ("down, and the level has fallen", off_in("Applied(DownAtLimit)").down(), "Rolling(Disable)"),
-        ("up again", off_in("Applied(DownAtLimit)"), "Observing"),
+        ("up again", off_in("Applied(DownAtLimit)").over_limit().running_well(), "Applied(OnProbation)"),
+        (
+            "old pods remain, and the new ones fail",
+            old_pods()
+                .status(json!({"updatedReplicas": 1}))
+                .with(json!({"spec": {"replicas": 2}}))
+                .pods([looping_pod("web-0"), ready_pod("web-1").old()]),
+            "Applied(Failing), failing",
+        ),
     ]);
 }
 
@@ -245,7 +265,7 @@ fn from_held() {
         ("removed, and retried", removed().retried("2").mode("Audit"), "Idle"),
         ("removed, and put back", removed().our_false(), "Observing"),
         ("a failed restore", off_in("Held(RestoreFailed)").mode("Restore"), "Held(RestoreFailed)"),
-        ("a failed restore, retried", off_in("Held(RestoreFailed)").retried("2"), "Applied(Verified)"),
+        ("a failed restore, retried", off_in("Held(RestoreFailed)").retried("2"), "Observing"),
         ("a failed restore that needs a link", off_in("Held(RestoreFailed)").dependent(), "Intended(Return), patch"),
     ]);
 }

@@ -1,10 +1,15 @@
-//! Finds the pods of a rollout, and asks `verdict` about them.
+//! Puts a workload's pods before the judges in `plan::pods`, and asks for a new plan when an answer may change.
 
 use super::Advance;
-use crate::api::migration::{Entry, Progress};
+use crate::api::baseline::Baseline;
+use crate::api::migration::{Change, Entry, Hold, Migration, Outcome, Progress};
+use crate::api::policy::Kind;
 use crate::plan::Action;
-use crate::plan::evidence::PodView;
-use crate::plan::verdict::{self, Goal, RolloutWait, Verdict};
+use crate::plan::pods::health::Standard;
+use crate::plan::pods::probation::{Answer, Watch};
+use crate::plan::pods::verdict::{Goal, Judge, RolloutWait, Verdict};
+use crate::plan::pods::{current, jobs};
+use crate::plan::workload_plan::Admitted;
 
 pub(super) struct Judged {
     pub verdict: Verdict,
@@ -13,56 +18,127 @@ pub(super) struct Judged {
     pub progress: Progress,
 }
 
-impl<'s> Advance<'s, '_> {
+impl<'s, 'a> Advance<'s, 'a> {
     /// Also asks for the deletion of pods that keep a StatefulSet's rollout from going on.
-    pub(super) fn judge_our_rollout(&mut self, entry: &Entry, progress: Progress, goal: Goal) -> Judged {
+    pub(super) fn judge_our_rollout(
+        &mut self,
+        entry: &Entry,
+        progress: Progress,
+        baseline: Option<&Baseline>,
+        goal: Goal,
+    ) -> Judged {
+        let unjudged = |verdict| Judged { verdict, generation: entry.generation, progress };
         if self.workload.status.pods_to_replace == 0 {
-            return Judged { verdict: Verdict::Passed, generation: entry.generation, progress };
+            return unjudged(Verdict::Passed);
         }
-        if let Ok(pods) = self.pods() {
-            for pod in verdict::stuck_pods(self.workload, &progress, pods) {
-                self.effects.actions.push(Action::DeletePod { name: pod.name.clone(), uid: pod.uid.clone() });
+        // A verdict on our own rollout is followed by a patch, so only the operator gives one.
+        if self.context.operator().is_none() {
+            return unjudged(Verdict::Wait(RolloutWait::PodsUnseen));
+        }
+        if self.why_not_judged().is_none() {
+            for stuck in self.judge(baseline).stuck_pods(&progress) {
+                let Some(details) = &stuck.pod.details else { continue };
+                self.effects.actions.push(Action::DeletePod { name: stuck.name.clone(), uid: details.uid.clone() });
             }
         }
-        self.judge(entry, progress, goal)
+        self.judge_rollout(entry, progress, baseline, goal)
     }
 
-    /// The pods of an owner's release are never deleted.
-    pub(super) fn judge_owners_release(&self, entry: &Entry, progress: Progress) -> Judged {
-        self.judge(entry, progress, Goal::Soaked)
-    }
-
-    fn judge(&self, entry: &Entry, mut progress: Progress, goal: Goal) -> Judged {
-        let (workload, now) = (self.workload, self.context.now());
+    pub(super) fn judge_rollout(
+        &self,
+        entry: &Entry,
+        mut progress: Progress,
+        baseline: Option<&Baseline>,
+        goal: Goal,
+    ) -> Judged {
         if self.plan.policy.is_some() {
             progress.timing = self.plan.timing();
         }
-        if workload.paused {
+        if self.workload.paused {
             progress.most_ready = None;
         }
-        let pods = match self.pods() {
-            Ok(pods) => pods,
-            Err(wait) => return Judged { verdict: Verdict::Wait(wait), generation: entry.generation, progress },
-        };
-        if entry.generation < workload.generation {
-            verdict::allow_for_edit(&mut progress, pods, now);
+        if let Some(wait) = self.why_not_judged() {
+            return Judged { verdict: Verdict::Wait(wait), generation: entry.generation, progress };
         }
-        let can_see_since = self.context.operator().map_or(now, |operator| operator.can_see_since);
-        let verdict = verdict::judge(&mut progress, workload, pods, goal, now, can_see_since);
-        Judged { verdict, generation: workload.generation, progress }
+        let judge = self.judge(baseline);
+        if entry.generation < self.workload.generation {
+            judge.allow_for_edit(&mut progress);
+        }
+        let verdict = judge.verdict(&mut progress, goal);
+        Judged { verdict, generation: self.workload.generation, progress }
     }
 
-    /// The workload's pods, or why it can't be judged by them now.
-    fn pods(&self) -> Result<&'s [PodView], RolloutWait> {
+    fn why_not_judged(&self) -> Option<RolloutWait> {
         if self.workload.paused {
-            return Err(RolloutWait::Paused);
+            Some(RolloutWait::Paused)
+        } else if !self.workload.status.is_observed {
+            Some(RolloutWait::Controller)
+        } else if !self.context.can_see_pods() {
+            Some(RolloutWait::PodsUnseen)
+        } else {
+            None
         }
-        if !self.workload.status.is_observed {
-            return Err(RolloutWait::Controller);
+    }
+
+    pub(super) fn judge<'b>(&self, baseline: Option<&'b Baseline>) -> Judge<'b>
+    where
+        'a: 'b,
+    {
+        let now = self.context.now();
+        let can_see_since = self.context.operator().map_or(now, |operator| operator.can_see_since);
+        let standard = Standard::for_pods(self.plan.pods, baseline, now);
+        Judge { workload: self.workload, pods: self.plan.pods, standard, can_see_since }
+    }
+
+    /// Judges the pods of the current revision, outside a rollout.
+    pub(super) fn watch<'b>(&self, baseline: Option<&'b Baseline>) -> Watch<'b>
+    where
+        'a: 'b,
+    {
+        let standard = Standard::for_pods(self.plan.pods, baseline, self.context.now());
+        Watch { pods: current(self.plan.pods).collect(), standard, timing: self.plan.timing() }
+    }
+
+    /// How the workload is failing, if it is and our `false` may be the cause. `entry` is the advanced one.
+    pub(super) fn failure(&mut self, entry: Option<&Entry>) -> Option<Box<str>> {
+        if let Some(Admitted::Failing(detail)) = &self.admitted {
+            return Some(detail.clone());
         }
-        self.context
-            .operator()
-            .and_then(|operator| operator.evidence.pods_of(self.workload))
-            .ok_or(RolloutWait::PodList)
+        let baseline = match &entry?.migration {
+            Migration::Applied(Outcome::Failing { detail, .. }) => return Some(detail.clone()),
+            Migration::Applied(Outcome::DownAtLimit { detail }) => {
+                return Some(detail.clone().unwrap_or_else(|| "it failed".into()));
+            }
+            // Under `concurrencyPolicy: Replace`, a Job may never last long enough to be marked as failed.
+            Migration::Applied(Outcome::NoPodsYet) | Migration::Observing(_) if self.workload.kind == Kind::CronJob => {
+                let struggling = jobs::keeps_failing(self.plan.runs).map(Into::into);
+                return struggling.or_else(|| self.plan.crash_loop(None, self.context.now()));
+            }
+            // A paused rollout gets no verdict, because no patch could roll it back.
+            Migration::Rolling { change: Change::Disable, terms, .. } if self.workload.paused => {
+                terms.baseline.as_deref()
+            }
+            Migration::Observing(_) if self.workload.paused => None,
+            Migration::Held(Hold::RestoreFailed(_)) => None,
+            _ => return None,
+        };
+        // These states have no room for a failure, so each plan looks for it afresh.
+        let watch = self.watch(baseline);
+        let detail = watch.crash_loop()?;
+        // This asks for a plan at the time when it may have recovered.
+        self.conclude(watch.recovery(0));
+        Some(detail.into())
+    }
+
+    /// Nothing is concluded from pods that we may not be seeing as they are.
+    pub(super) fn conclude<T>(&mut self, answer: Answer<T>) -> Option<T> {
+        match answer {
+            Answer::Yes(value) if self.context.can_see_pods() => Some(value),
+            Answer::NotBefore(time) => {
+                self.effects.replan_by(time);
+                None
+            }
+            _ => None,
+        }
     }
 }

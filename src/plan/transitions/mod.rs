@@ -2,39 +2,47 @@
 //!
 //! Most transitions follow from what the workload shows now, and not from the reply to a request,
 //! so a crash or a lost reply changes nothing. `advance` makes those, with one function for each
-//! state: `open.rs` has the states of a change under way, and `settled.rs` has the rest.
+//! state: `open.rs` has the states of a change under way, `applied.rs` those in which our `false` stands,
+//! `links_on.rs` those in which it doesn't, and `admitted.rs` the workloads that only our webhook can change.
 //!
 //! The other public functions here are the few transitions that follow from a decision.
 
+mod admitted;
+mod applied;
 mod judging;
+mod links_on;
 mod open;
-mod settled;
 
-use super::verdict::RolloutWait;
+pub(super) use self::admitted::entries_of_absent_workloads;
+use super::pods::verdict::RolloutWait;
+use super::workload_plan::Admitted;
 use super::{Effects, Patch, PlanContext, WorkloadPlan, events};
-use crate::api::migration::{Change, Entry, Hold, Migration, Terms};
+use crate::api::migration::{Change, Entry, Failure, Hold, Migration, Terms, Undo};
 use crate::inventory::workload::Workload;
 
 /// Brings the workload's entry up to date with what has happened to it.
 pub(super) fn advance(plan: &mut WorkloadPlan, context: &PlanContext, effects: &mut Effects) {
-    if plan.is_view_stale() {
-        return;
-    }
-    let workload = plan.workload;
-    let mut advance = Advance { plan, workload, context, effects, withdrawn_intent: None, rollout_wait: None };
+    let (workload, is_view_stale) = (plan.workload, plan.is_view_stale());
+    let mut advance =
+        Advance { plan, workload, context, effects, withdrawn_intent: None, rollout_wait: None, admitted: None };
     let next = match &plan.entry {
+        Some(entry) if is_view_stale => Some(entry.clone()),
         Some(entry) => advance.next(entry),
         None => advance.no_change_on_record(None),
     };
-    let Advance { withdrawn_intent, rollout_wait, .. } = advance;
+    let failure = advance.failure(next.as_ref());
+    let Advance { withdrawn_intent, rollout_wait, admitted, .. } = advance;
     plan.entry = next;
     plan.withdrawn_intent = withdrawn_intent;
     plan.rollout_wait = rollout_wait;
+    plan.admitted = admitted;
+    plan.failure = failure;
 
     // We give up our entry in `managedFields` only once the workload's controller has seen the new template.
     // An earlier patch races that controller's first status write, and its progress deadline may then never fire.
     if let Some(ownership) = workload.ownership
         && workload.status.is_observed
+        && !is_view_stale
     {
         effects.request_patch(workload, Patch::ReleaseOwnership(ownership), context);
     }
@@ -48,6 +56,12 @@ pub(super) fn intend(plan: &mut WorkloadPlan, change: Change, terms: Terms) {
         _ => Migration::Withdrawn,
     };
     let intent = Migration::Intended { change, terms, timing: plan.timing(), previous: Box::new(previous) };
+    plan.entry = Some(entry_for(plan.workload, intent, plan.entry.as_ref()));
+}
+
+/// Records the intent to roll back a workload that has failed on probation. The scheduler has found room for it.
+pub(super) fn intend_late_undo(plan: &mut WorkloadPlan, failure: Failure, terms: Terms) {
+    let intent = Migration::UndoIntended { undo: Undo::Disable(failure), terms, timing: plan.timing() };
     plan.entry = Some(entry_for(plan.workload, intent, plan.entry.as_ref()));
 }
 
@@ -66,7 +80,7 @@ pub(super) fn hold_for_past_undo(plan: &mut WorkloadPlan, context: &PlanContext,
     plan.entry = Some(held);
 }
 
-/// Drops an `Observing` entry for which the ledger has no room. Our annotation still shows the change.
+/// Drops an `Observing` or `PodsChanged` entry for which the ledger has no room. Our annotation still shows the change.
 pub(super) fn stop_observing(plan: &mut WorkloadPlan) {
     plan.entry = None;
 }
@@ -79,6 +93,7 @@ struct Advance<'s, 'a> {
     effects: &'s mut Effects,
     withdrawn_intent: Option<Terms>,
     rollout_wait: Option<RolloutWait>,
+    admitted: Option<Admitted>,
 }
 
 impl Advance<'_, '_> {
@@ -89,13 +104,14 @@ impl Advance<'_, '_> {
     fn next(&mut self, entry: &Entry) -> Option<Entry> {
         match &entry.migration {
             Migration::Idle | Migration::Withdrawn => self.no_change_on_record(Some(entry)),
-            Migration::Intended { change, terms, timing, .. } => self.intended(entry, *change, *terms, *timing),
-            Migration::Rolling { change, terms, progress } => self.rolling(entry, *change, *terms, **progress),
-            Migration::UndoIntended { undo, terms, timing } => self.undo_intended(entry, undo, *terms, *timing),
-            Migration::Undoing { undo, terms, progress } => self.undoing(entry, undo, *terms, **progress),
+            Migration::Intended { change, terms, timing, .. } => self.intended(entry, *change, terms.clone(), *timing),
+            Migration::Rolling { change, terms, progress } => self.rolling(entry, *change, terms.clone(), **progress),
+            Migration::UndoIntended { undo, terms, timing } => self.undo_intended(entry, undo, terms.clone(), *timing),
+            Migration::Undoing { undo, terms, progress } => self.undoing(entry, undo, terms.clone(), **progress),
             Migration::Observing(progress) => self.observing(entry, **progress),
             Migration::Applied(outcome) => self.applied(entry, outcome),
             Migration::Held(hold) => self.held(entry, hold),
+            Migration::PodsChanged { outcome, .. } => self.pods_changed(Some(entry), Some(outcome)),
         }
     }
 
@@ -107,6 +123,14 @@ impl Advance<'_, '_> {
     /// Whether the owner has changed the template since the entry was made.
     fn is_new_release(&self, entry: &Entry) -> bool {
         self.workload.template_hash != entry.template_hash
+    }
+
+    fn wait(&mut self, entry: Entry, wait: RolloutWait) -> Entry {
+        self.rollout_wait = Some(wait);
+        if let Some(time) = wait.ends_at() {
+            self.effects.replan_by(time);
+        }
+        entry
     }
 
     fn hold_as_removed(&mut self, last: Option<&Entry>) -> Entry {

@@ -3,10 +3,10 @@
 use super::judging::Judged;
 use super::{Advance, withdraw};
 use crate::api::migration::{
-    Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Progress, Terms, Timing, Undo,
+    Change, Entry, Failure, FailureCause, Hold, Migration, Outcome, Probation, Progress, Terms, Timing, Undo,
 };
 use crate::api::report::Level;
-use crate::plan::verdict::{Goal, RolloutWait, Verdict};
+use crate::plan::pods::verdict::{Goal, RolloutWait, Verdict};
 use crate::plan::{Patch, events};
 
 impl Advance<'_, '_> {
@@ -28,7 +28,7 @@ impl Advance<'_, '_> {
         }
         if change == Change::Disable && self.workload.generation != entry.generation {
             // Either our patch never landed, or it did and the owner has since taken it out.
-            let Some(changed_before) = &operator.evidence.changed_before else {
+            let Some(changed_before) = operator.changed_before else {
                 self.effects.needs_revisions = true;
                 self.rollout_wait = Some(RolloutWait::Revisions);
                 return Some(entry.clone());
@@ -57,9 +57,10 @@ impl Advance<'_, '_> {
             return self.leave_without_verdict(entry, migration);
         }
         let goal = if change == Change::Return { Goal::PodsReplaced } else { Goal::Soaked };
-        let Judged { verdict, generation, progress } = self.judge_our_rollout(entry, progress, goal);
+        let Judged { verdict, generation, progress } =
+            self.judge_our_rollout(entry, progress, terms.baseline.as_deref(), goal);
         let still_rolling = Entry {
-            migration: Migration::Rolling { change, terms, progress: Box::new(progress) },
+            migration: Migration::Rolling { change, terms: terms.clone(), progress: Box::new(progress) },
             generation,
             ..*entry
         };
@@ -70,7 +71,9 @@ impl Advance<'_, '_> {
                 self.intend_undo(entry, Undo::Restore(failure), terms, progress.timing)
             }
             (Verdict::Passed, Change::Disable) => {
-                self.finish_once_field_is_unowned(still_rolling, self.state_after_pass())
+                let probation =
+                    Probation { may_roll_back: !terms.is_heal, baseline: terms.baseline, ..self.new_probation() };
+                self.finish_once_field_is_unowned(still_rolling, self.state_after_pass(probation))
             }
             // A dependent needs its links whether or not its pods came up, so a return is never undone.
             (Verdict::Passed, Change::Restore) | (_, Change::Return) => {
@@ -98,7 +101,7 @@ impl Advance<'_, '_> {
             // The template that failed is gone, and the one in its place is the owner's.
             Undo::Disable(_) if self.is_new_release(entry) => self.move_to(self.start_observing(), entry),
             Undo::Restore(_) if self.is_new_release(entry) => self.move_to(Migration::Idle, entry),
-            Undo::Disable(failure) if self.context.level == Level::OverLimit => self.down_at_limit(entry, failure),
+            Undo::Disable(failure) if self.context.level == Level::OverLimit => self.keep_at_limit(entry, failure),
             _ => {
                 self.effects.request_patch(self.workload, patch, self.context);
                 self.wait(entry.clone(), RolloutWait::Patch)
@@ -114,9 +117,19 @@ impl Advance<'_, '_> {
         if self.has_owner_stepped_in(entry, undo.into()) {
             return self.leave_without_verdict(entry, held);
         }
-        // A workload that was down before we came is not expected to come up now.
-        let goal = if terms.is_heal { Goal::NoStuckPods } else { Goal::PodsReplaced };
-        let Judged { verdict, generation, progress } = self.judge_our_rollout(entry, progress, goal);
+        // At `OverLimit` its pods could never start, and the heals need the slot.
+        let may_wait = terms.baseline.is_some() && self.context.level < Level::OverLimit;
+        let goal = if terms.is_heal {
+            // A workload that was down before we came is not expected to come up now.
+            Goal::NoStuckPods
+        } else if undo.failure().cause == FailureCause::Blocked && may_wait {
+            // This keeps its slot, or an outage of the registry would cost every StatefulSet a pod in turn.
+            Goal::ReadyAsBefore
+        } else {
+            Goal::PodsReplaced
+        };
+        let Judged { verdict, generation, progress } =
+            self.judge_our_rollout(entry, progress, terms.baseline.as_deref(), goal);
         let migration = Migration::Undoing { undo: undo.clone(), terms, progress: Box::new(progress) };
         let still_undoing = Entry { migration, generation, ..*entry };
         Some(match verdict {
@@ -136,11 +149,6 @@ impl Advance<'_, '_> {
         self.next(&Entry { migration, generation: self.workload.generation, ..*entry })
     }
 
-    pub(super) fn wait(&mut self, entry: Entry, wait: RolloutWait) -> Entry {
-        self.rollout_wait = Some(wait);
-        entry
-    }
-
     /// A rollout is finished only once the owner can set the field without a conflict.
     fn finish_once_field_is_unowned(&mut self, still_open: Entry, finished: Migration) -> Entry {
         if self.workload.ownership.is_some() {
@@ -151,23 +159,21 @@ impl Advance<'_, '_> {
     }
 
     fn fail_disable(&mut self, entry: &Entry, mut failure: Failure, terms: Terms, timing: Timing) -> Entry {
-        if terms.is_heal {
+        if terms.is_heal && failure.cause != FailureCause::Blocked {
             failure.cause = FailureCause::StillDown;
         }
-        if self.context.level != Level::OverLimit {
-            return self.intend_undo(entry, Undo::Disable(failure), terms, timing);
+        if self.context.level == Level::OverLimit {
+            return self.keep_at_limit(entry, &failure);
         }
-        let kept = self.down_at_limit(entry, &failure);
-        self.effects.events.push(events::failed_with_links_off(self.workload, self.context, &kept));
-        kept
+        self.intend_undo(entry, Undo::Disable(failure), terms, timing)
     }
 
     /// At `OverLimit` no container with links starts, so an undo could only make things worse.
-    fn down_at_limit(&self, entry: &Entry, failure: &Failure) -> Entry {
-        self.move_to(Migration::Applied(Outcome::DownAtLimit { detail: failure.detail.clone() }), entry)
+    fn keep_at_limit(&self, entry: &Entry, failure: &Failure) -> Entry {
+        self.move_to_applied(Outcome::DownAtLimit { detail: failure.detail.clone() }, entry)
     }
 
-    fn intend_undo(&mut self, entry: &Entry, undo: Undo, terms: Terms, timing: Timing) -> Entry {
+    pub(super) fn intend_undo(&mut self, entry: &Entry, undo: Undo, terms: Terms, timing: Timing) -> Entry {
         self.effects.request_patch(self.workload, Patch::from(&undo), self.context);
         self.move_to(Migration::UndoIntended { undo, terms, timing }, entry)
     }

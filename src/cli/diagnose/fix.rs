@@ -1,0 +1,142 @@
+//! The commands that mend a proven cause.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::pods::TopOwner;
+use crate::api::policy::Kind;
+use crate::checks::Scope;
+use crate::checks::diagnosis::{Cause, is_bare_name};
+use crate::inventory::resource::Resource;
+use crate::inventory::workload::Workload;
+use crate::links::variables::to_env_name;
+use crate::plan::{Settings, shell_word};
+
+#[derive(Serialize)]
+pub struct Fix {
+    pub advice: String,
+    /// It is empty where no command can make the change.
+    pub commands: Vec<String>,
+}
+
+pub struct Context<'a> {
+    pub namespace: &'a str,
+    pub scope: &'a Scope<'a>,
+    pub pod: &'a Workload,
+    pub container: &'a str,
+}
+
+enum Edit {
+    Links { enabled: bool },
+    Env { name: String, value: String },
+}
+
+pub fn for_cause(cause: &Cause, owner: &TopOwner, context: &Context) -> Fix {
+    let kind = kind_of_template(owner);
+    let template = kind.and_then(|kind| owner.object.pointer(&kind.pointer("spec")));
+    let is_template_off = template.map(|spec| spec["enableServiceLinks"] == false);
+    let is_dependent = !context.scope.analyse(context.pod).dependencies.is_empty();
+    let edit = choose_edit(cause, is_dependent, is_template_off, context);
+
+    let title = format!("{} {}", owner.reference.kind, owner.reference.name);
+    let change = match &edit {
+        Edit::Links { enabled } => format!("enableServiceLinks: {enabled}"),
+        Edit::Env { name, value } => format!("{name}={value} in the env of container {}", context.container),
+    };
+    let delete_pod =
+        format!("kubectl delete -n {} pod/{}", shell_word(context.namespace), shell_word(&context.pod.name));
+    if is_template_off == Some(true) && matches!(edit, Edit::Links { enabled: false }) {
+        let advice = format!("{title} has links off already, but this pod is older. Replace it:");
+        return Fix { advice, commands: vec![delete_pod] };
+    }
+    if is_dependent && matches!(cause, Cause::EnvironmentTooLarge { .. }) {
+        let advice =
+            format!("{title} needs some of its links. This writes a patch that keeps those, and drops the rest:");
+        return Fix {
+            advice,
+            commands: vec![format!("servicelinks scan -n {} -o patch", shell_word(context.namespace))],
+        };
+    }
+    let Some(command) = kind.and_then(|kind| command_for(&edit, kind, owner, context)) else {
+        let advice = match owner.reference.resource() {
+            Some(Resource::Workload(Kind::Pod | Kind::Job)) => format!("Create {title} again, with {change}."),
+            _ => format!("Set {change} where {title} defines its pods."),
+        };
+        return Fix { advice, commands: Vec::new() };
+    };
+    let mut commands = vec![command];
+    // A StatefulSet never replaces an unready pod.
+    if owner.has_stateful_set {
+        commands.push(delete_pod);
+    }
+    Fix { advice: format!("Set {change}, here and in the source of {title}:"), commands }
+}
+
+fn choose_edit(cause: &Cause, is_dependent: bool, is_template_off: Option<bool>, context: &Context) -> Edit {
+    let links = &context.scope.namespace.links;
+    match cause {
+        Cause::Collision { variable, value, .. } if is_dependent => port_number(variable, value),
+        Cause::Collision { .. } | Cause::EnvironmentTooLarge { .. } => Edit::Links { enabled: false },
+        Cause::LostLink { variable, service } => {
+            // A `true` in the template is no use if something else turns links off in the pod, or if they don't fit.
+            let is_near_limit = context.scope.figures().bytes >= Settings::default().exec_limit / 4 * 3;
+            let suffix = variable.strip_prefix(to_env_name(service).as_str()).unwrap_or_default();
+            match links.get(service).and_then(|linked| linked.with_host(service).value(suffix)) {
+                // With links on it would be a URL, and the program would most likely fail for that.
+                Some(url) if is_bare_name(variable, service) => port_number(variable, &url),
+                Some(value) if is_near_limit || is_template_off == Some(false) => {
+                    Edit::Env { name: variable.clone(), value: value.into() }
+                }
+                _ => Edit::Links { enabled: true },
+            }
+        }
+    }
+}
+
+fn port_number(variable: &str, url: &str) -> Edit {
+    Edit::Env { name: variable.into(), value: url.rsplit(':').next().unwrap_or_default().into() }
+}
+
+/// The kind that keeps its pod template where this owner does. `None` if it has none that can be changed.
+fn kind_of_template(owner: &TopOwner) -> Option<Kind> {
+    match owner.reference.resource() {
+        Some(Resource::Workload(kind)) => Kind::MUTABLE.contains(&kind).then_some(kind),
+        _ => owner.object.pointer("/spec/template/spec/containers").map(|_| Kind::Deployment),
+    }
+}
+
+fn command_for(edit: &Edit, kind: Kind, owner: &TopOwner, context: &Context) -> Option<String> {
+    let reference = &owner.reference;
+    let is_built_in = reference.resource().is_some_and(|resource| !resource.is_optional());
+    let resource = match reference.api_version.split_once('/') {
+        Some((group, _)) if !is_built_in => format!("{}.{group}", reference.kind),
+        _ => reference.kind.to_string(),
+    };
+    let target = shell_word(&format!("{}/{}", resource.to_ascii_lowercase(), reference.name));
+    let target = format!("-n {} {target}", shell_word(context.namespace));
+    match edit {
+        Edit::Links { enabled } => {
+            let patch = kind.nest(json!({"spec": {"enableServiceLinks": enabled}}));
+            Some(format!("kubectl patch {target} --type merge -p '{patch}'"))
+        }
+        // `kubectl set env` would append it, and `$(NAME)` sees only the entries before it.
+        Edit::Env { name, value } => {
+            let path = format!("{}/env", container_path(kind, owner, context.container)?);
+            let entry = json!({"name": name, "value": value});
+            let operation = match owner.object.pointer(&path) {
+                Some(_) => json!({"op": "add", "path": format!("{path}/0"), "value": entry}),
+                None => json!({"op": "add", "path": path, "value": [entry]}),
+            };
+            Some(format!("kubectl patch {target} --type json -p {}", shell_word(&json!([operation]).to_string())))
+        }
+    }
+}
+
+/// The JSON pointer of a container in its owner. `None` if admission has added it to the pod.
+fn container_path(kind: Kind, owner: &TopOwner, name: &str) -> Option<String> {
+    ["containers", "initContainers"].into_iter().find_map(|field| {
+        let list = format!("{}/{field}", kind.pointer("spec"));
+        let index = owner.object.pointer(&list)?.as_array()?.iter().position(|container| container["name"] == name)?;
+        Some(format!("{list}/{index}"))
+    })
+}

@@ -1,0 +1,112 @@
+//! Picks a pod's failing containers, and reads what each one wrote last.
+
+use http::Method;
+use serde_json::Value;
+
+use super::pods::FoundPod;
+use crate::api::error::ErrorKind;
+use crate::api::policy::Kind;
+use crate::cluster::client::Client;
+use crate::cluster::paths::{path_of, with_query};
+use crate::inventory::container_status::{CRASH_LOOP_SECONDS, ContainerStatus, State};
+use crate::inventory::resource::Resource;
+
+const TAIL_LINES: &str = "200";
+const LIMIT_BYTES: &str = "1048576";
+/// The kubelet answers 200 with this text once the runtime has deleted a container.
+const LOG_IS_GONE: &str = "unable to retrieve container logs";
+
+pub struct FailingContainer {
+    pub name: String,
+    /// How it fails, as the rest of a sentence that starts with its name.
+    pub failure: String,
+    pub has_crashed: bool,
+    /// What the runtime says of it. That is where a failure to start shows.
+    messages: String,
+    runs: Vec<Run>,
+}
+
+/// The kubelet keeps the logs of a container's last two runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Run {
+    Previous,
+    Current,
+}
+
+pub fn failing_containers(pod: &FoundPod, now: i64) -> Vec<FailingContainer> {
+    let status = &pod.object.status;
+    let mut failing = Vec::new();
+    for (field, objects) in
+        [("initContainerStatuses", &status.init_container_statuses), ("containerStatuses", &status.container_statuses)]
+    {
+        for (index, object) in objects.iter().enumerate() {
+            let container = ContainerStatus::new(object, false, pod.created());
+            failing.extend(failing_container(&container, &pod.json["status"][field][index], now));
+        }
+    }
+    failing
+}
+
+fn failing_container(container: &ContainerStatus, json: &Value, now: i64) -> Option<FailingContainer> {
+    let is_running = container.running_since().is_some();
+    let has_recovered = |at: i64| is_running && container.is_ready && now - at > CRASH_LOOP_SECONDS;
+    let crash = container.last_exit.as_ref().filter(|exit| exit.code != 0 && !has_recovered(exit.at));
+    let failure = match (crash, &container.state) {
+        (Some(exit), _) => format!("exited with code {}", exit.code),
+        (None, State::Running { .. }) if !container.is_ready => "is not ready".into(),
+        (None, State::Waiting { reason })
+            if !["", "PodInitializing", "ContainerCreating"].contains(&reason.as_str()) =>
+        {
+            format!("is waiting: {reason}")
+        }
+        _ => return None,
+    };
+    let mut runs = Vec::new();
+    if container.last_exit.is_some() {
+        runs.push(Run::Previous);
+    }
+    // The container may be started again at any moment, so both runs are asked for.
+    if !container.is_ready && (is_running || container.last_exit.is_some()) {
+        runs.push(Run::Current);
+    }
+    let states = [&json["lastState"]["terminated"], &json["state"]["terminated"], &json["state"]["waiting"]];
+    let messages: Vec<_> = states.iter().filter_map(|state| state["message"].as_str()).collect();
+    let (name, messages) = (container.name.to_string(), messages.join("\n"));
+    Some(FailingContainer { name, failure, has_crashed: crash.is_some(), messages, runs })
+}
+
+/// Returns what the container and its runtime wrote, and why no log could be read if none could.
+pub async fn read(
+    client: &Client,
+    namespace: &str,
+    pod: &str,
+    container: &FailingContainer,
+) -> (String, Option<String>) {
+    let path = format!("{}/log", path_of(Resource::Workload(Kind::Pod), namespace, pod));
+    let (mut output, mut error, mut has_log) = (container.messages.clone(), None, false);
+    for run in &container.runs {
+        let previous = (*run == Run::Previous).to_string();
+        let query = [
+            ("container", &*container.name),
+            ("previous", &previous),
+            ("tailLines", TAIL_LINES),
+            ("limitBytes", LIMIT_BYTES),
+        ];
+        match client.send(Method::GET, &with_query(&path, &query), None).await {
+            Ok(log) if log.starts_with(LOG_IS_GONE.as_bytes()) => error = Some("the node no longer has it".into()),
+            Ok(log) => {
+                has_log = true;
+                // A colour code would otherwise become part of the name that follows it.
+                for line in String::from_utf8_lossy(&log).lines() {
+                    output.push('\n');
+                    output.extend(anstream::adapter::strip_str(line));
+                }
+            }
+            Err(refusal) if refusal.kind == ErrorKind::Forbidden => {
+                error = Some(format!("you may not read logs (get pods/log) in namespace {namespace}"));
+            }
+            Err(other) => error = Some(other.to_string()),
+        }
+    }
+    (output, error.filter(|_| !has_log))
+}

@@ -1,0 +1,183 @@
+//! Finds the pods of a workload of any kind, by following each pod's controllers upward.
+
+use std::collections::HashMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::api::error::{ApiError, ErrorKind};
+use crate::api::policy::Kind;
+use crate::checks::ingest::workload_object;
+use crate::cli::Error;
+use crate::cluster::client::{Client, JSON, METADATA_LIST};
+use crate::cluster::list;
+use crate::cluster::paths::{collection, collection_of, group_version, item};
+use crate::inventory::object::{Meta, Object, Owner};
+use crate::inventory::pod_object::PodObject;
+use crate::inventory::resource::Resource;
+use crate::inventory::workload::Workload;
+use crate::links::Str;
+
+/// Owner references may form a circle.
+const MAX_CHAIN: usize = 8;
+
+#[derive(Clone)]
+pub struct Target {
+    /// As it was typed, in lower case and without a group.
+    kind: String,
+    pub name: String,
+}
+
+impl Target {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let pair = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
+        let (kind, name) = pair.ok_or("expected KIND/NAME, such as deploy/web or pod/web-0")?;
+        Ok(Self { kind: kind.split('.').next().unwrap_or(kind).to_ascii_lowercase(), name: name.into() })
+    }
+
+    /// As for kubectl, a kind may also be given by its plural or a short name.
+    async fn has_kind_of(&self, client: &Client, owner: &Owner) -> bool {
+        owner.kind.eq_ignore_ascii_case(&self.kind)
+            || discover(client, owner).await.is_some_and(|resource| {
+                resource.name == self.kind || resource.short_names.unwrap_or_default().contains(&self.kind)
+            })
+    }
+}
+
+pub struct Found {
+    pub kind: String,
+    pub pods: Vec<FoundPod>,
+}
+
+pub struct FoundPod {
+    pub object: PodObject,
+    pub json: Value,
+    /// The pod itself, then its controller, and so on upward.
+    chain: Vec<Owner>,
+}
+
+impl FoundPod {
+    pub fn name(&self) -> &str {
+        &self.object.metadata.name
+    }
+
+    pub fn created(&self) -> i64 {
+        self.object.metadata.created()
+    }
+
+    pub fn spec(&self) -> Result<Workload, ApiError> {
+        let object = workload_object(Kind::Pod, &self.json).map_err(ApiError::malformed)?;
+        Ok(Workload::new(Kind::Pod, &object, Vec::new()))
+    }
+}
+
+fn reference_to(resource: Resource, meta: &Meta) -> Owner {
+    let (api_version, kind) = (resource.api_version().into(), resource.kind().into());
+    Owner { api_version, kind, name: meta.name.clone(), uid: meta.uid.clone(), controller: true }
+}
+
+pub async fn find(
+    client: &Client,
+    namespace: &str,
+    target: &Target,
+    warnings: &mut Vec<String>,
+) -> Result<Found, Error> {
+    let Controllers { by_uid, mut namesakes } = list_controllers(client, namespace, target, warnings).await?;
+    let resource = Resource::Workload(Kind::Pod);
+    let mut candidates = Vec::new();
+    list::each(client, &collection_of(resource, Some(namespace)), "", JSON, |json| {
+        let read = serde_json::from_slice::<PodObject>(json).and_then(|object| {
+            let mut chain = vec![reference_to(resource, &object.metadata)];
+            let controllers = std::iter::successors(object.metadata.controller(), |owner| by_uid.get(&owner.uid));
+            chain.extend(controllers.take(MAX_CHAIN).cloned());
+            if chain.iter().any(|owner| owner.name == target.name) {
+                candidates.push(FoundPod { json: serde_json::from_slice(json)?, object, chain });
+            }
+            Ok(())
+        });
+        warnings.extend(read.err().map(|error| format!("a Pod could not be read: {error}")));
+    })
+    .await?;
+
+    namesakes.extend(candidates.iter().flat_map(|pod| &pod.chain).filter(|owner| owner.name == target.name).cloned());
+    namesakes.sort_by(|a, b| a.kind.cmp(&b.kind));
+    namesakes.dedup_by(|a, b| a.kind == b.kind);
+    for namesake in &namesakes {
+        if target.has_kind_of(client, namesake).await {
+            candidates
+                .retain(|pod| pod.chain.iter().any(|owner| owner.kind == namesake.kind && owner.name == target.name));
+            return Ok(Found { kind: namesake.kind.to_string(), pods: candidates });
+        }
+    }
+    let Target { kind, name } = target;
+    let others: Vec<_> = namesakes.iter().map(|other| format!("{}/{name}", other.kind.to_ascii_lowercase())).collect();
+    let hint = if others.is_empty() { String::new() } else { format!("; it has {}", others.join(" and ")) };
+    Err(Error::Input(format!("namespace {namespace} has no {kind}/{name}, or no pod that belongs to it{hint}")))
+}
+
+struct Controllers {
+    /// The controller of each object that has one, by the object's uid.
+    by_uid: HashMap<Str, Owner>,
+    /// The objects that have the target's name.
+    namesakes: Vec<Owner>,
+}
+
+async fn list_controllers(
+    client: &Client,
+    namespace: &str,
+    target: &Target,
+    warnings: &mut Vec<String>,
+) -> Result<Controllers, ApiError> {
+    let mut controllers = Controllers { by_uid: HashMap::new(), namesakes: Vec::new() };
+    let others = [Resource::Workload(Kind::Job), Resource::ReplicaSet, Resource::ReplicationController];
+    for resource in Kind::MUTABLE.map(Resource::Workload).into_iter().chain(others) {
+        let path = collection_of(resource, Some(namespace));
+        let listed = list::each(client, &path, "", METADATA_LIST, |json| {
+            let Ok(Object::<IgnoredAny> { metadata: meta, .. }) = serde_json::from_slice(json) else { return };
+            if meta.name == target.name {
+                controllers.namesakes.push(reference_to(resource, &meta));
+            }
+            if let Some(owner) = meta.controller() {
+                controllers.by_uid.insert(meta.uid.clone(), owner.clone());
+            }
+        });
+        match listed.await {
+            Err(error) if error.kind == ErrorKind::Forbidden => {
+                warnings.push(format!("may not list {}; carried on without them", resource.plural()));
+            }
+            other => drop(other?),
+        }
+    }
+    Ok(controllers)
+}
+
+async fn discover(client: &Client, owner: &Owner) -> Option<APIResource> {
+    let list: Value = client.get(&group_version(&owner.api_version)).await.ok()?;
+    let resources = APIResourceList::deserialize(list).ok()?.resources;
+    resources.into_iter().find(|resource| resource.kind == owner.kind && !resource.name.contains('/'))
+}
+
+/// The object that a fix must change.
+pub struct TopOwner {
+    pub reference: Owner,
+    /// JSON's null if it could not be read.
+    pub object: Value,
+    /// A StatefulSet stands between it and the pod, or is it.
+    pub has_stateful_set: bool,
+}
+
+pub async fn top_owner(client: &Client, namespace: &str, pod: &FoundPod) -> TopOwner {
+    let reference = pod.chain.last().cloned().unwrap_or_default();
+    let object = match discover(client, &reference).await {
+        Some(resource) => {
+            let path = item(&collection(&reference.api_version, &resource.name, Some(namespace)), &reference.name);
+            client.get(&path).await.unwrap_or_default()
+        }
+        None => Value::Null,
+    };
+    let has_stateful_set =
+        pod.chain.iter().any(|owner| owner.resource() == Some(Resource::Workload(Kind::StatefulSet)));
+    TopOwner { reference, object, has_stateful_set }
+}

@@ -1,0 +1,78 @@
+//! A diagnosis for a person. Every line is sanitized, since a log can hold anything.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use super::{ContainerReport, Report, Verdict};
+use crate::checks::diagnosis::Cause;
+use crate::checks::namespace::thousands;
+use crate::cli::output::sanitize;
+
+pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let mut lines = vec![headline(report)];
+    // Replicas fail alike, so each container is shown once for each result.
+    let mut shown = HashSet::new();
+    for container in &report.containers {
+        let is_worth_showing = report.verdict != Verdict::LinksAreTheCause || container.diagnosis.proof.is_some();
+        let details = details(container);
+        if is_worth_showing && shown.insert((&container.container, details.first().cloned())) {
+            lines.push(String::new());
+            lines.push(format!("Container {} of pod {} {}.", container.container, container.pod, container.failure));
+            lines.extend(details);
+        }
+    }
+    if let Some(fix) = &report.fix {
+        lines.extend([String::new(), fix.advice.clone()]);
+        lines.extend(fix.commands.iter().map(|command| format!("  {command}")));
+    }
+    lines.iter().try_for_each(|line| writeln!(out, "{}", sanitize(line)))
+}
+
+fn headline(report: &Report) -> String {
+    let Report { namespace, kind, name, pods, failing_pods, .. } = report;
+    let title = format!("{kind} {namespace}/{name}");
+    let count = if kind == "Pod" { String::new() } else { format!(" Pods failing: {failing_pods} of {pods}.") };
+    match report.verdict {
+        Verdict::LinksAreTheCause => format!("Service links are why {title} is failing.{count}"),
+        Verdict::NoProof => format!("Found no proof that service links are why {title} is failing.{count}"),
+        Verdict::Unchecked => format!("Could not check whether service links are why {title} is failing.{count}"),
+        Verdict::NotFailing if *pods == 0 => format!("{title} has no pods."),
+        Verdict::NotFailing => format!("No container of {title} is failing."),
+    }
+}
+
+fn details(container: &ContainerReport) -> Vec<String> {
+    if let Some(proof) = &container.diagnosis.proof {
+        return vec![
+            format!("  {}", explain(&proof.cause)),
+            "  The proof, from its output:".into(),
+            format!("  | {}", proof.line),
+        ];
+    }
+    let mut lines = vec![match &container.log_error {
+        Some(error) => format!("  Its log was not read: {error}."),
+        None => "  Its output shows no sign of links.".into(),
+    }];
+    if !container.diagnosis.suspects.is_empty() {
+        lines.push("  These are only suspects:".into());
+        lines.extend(container.diagnosis.suspects.iter().map(|suspect| format!("  - {suspect}")));
+    }
+    lines
+}
+
+fn explain(cause: &Cause) -> String {
+    match cause {
+        Cause::Collision { variable, service, value } => {
+            format!(
+                "A collision: Service {service} sets {variable} to {value}, and the program reads that as its own setting."
+            )
+        }
+        Cause::EnvironmentTooLarge { variables, bytes } => {
+            let [variables, bytes] = [*variables, *bytes].map(thousands);
+            format!("Its environment is too large: the namespace's Services add {variables} variables ({bytes} bytes).")
+        }
+        Cause::LostLink { variable, service } => {
+            format!("A lost link: it needs {variable}, a link of Service {service}, and its links are off.")
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Judges a workload after its rollout: whether it has begun to fail, and whether it has recovered.
+//! A verdict on a rollout needs one crash, but these need half the pods, since a single pod can fail for many reasons.
+
+use super::WorkloadPod;
+use super::health::{Standard, blocked_by, why_unready};
+use crate::api::migration::Timing;
+use crate::inventory::container_status::{CRASH_LOOP_SECONDS, ContainerStatus};
+use crate::inventory::pod::Pod;
+
+/// An answer that may change with nothing but the time.
+#[derive(Debug, PartialEq)]
+pub enum Answer<T> {
+    Yes(T),
+    /// Unix seconds.
+    NotBefore(i64),
+    No,
+}
+
+/// The pods that are judged, and by what.
+pub struct Watch<'a> {
+    pub pods: Vec<&'a WorkloadPod<'a>>,
+    pub standard: Standard<'a>,
+    pub timing: Timing,
+}
+
+impl Watch<'_> {
+    /// How one of the pods fails, if half of them or more do.
+    fn half_or_more<T>(&self, failure_of: impl Fn(&WorkloadPod) -> Option<T>) -> Option<T> {
+        let mut failures = self.pods.iter().filter_map(|pod| failure_of(pod));
+        let first = failures.next()?;
+        ((failures.count() + 1) * 2 >= self.pods.len()).then_some(first)
+    }
+
+    /// Only this is evidence enough for a late rollback.
+    pub fn crash_loop(&self) -> Option<String> {
+        self.half_or_more(|pod| self.standard.unexplained_crash_loop(pod))
+    }
+
+    /// Whether half the pods or more have had a crash that could still become part of a loop.
+    pub fn have_crashed_lately(&self) -> bool {
+        self.half_or_more(|pod| self.standard.unexplained_crash(pod, self.standard.now - CRASH_LOOP_SECONDS)).is_some()
+    }
+
+    /// Whether half the pods or more are in a crash loop, or have been unready for the whole deadline.
+    /// `unready_before` of them were unready before our change, and are not held against it.
+    pub fn failure(&self, unready_before: i32) -> Answer<String> {
+        if let Some(crash_loop) = self.crash_loop() {
+            return Answer::Yes(crash_loop);
+        }
+        let mut unready: Vec<_> = self.pods.iter().filter_map(|pod| Some((self.overdue_at(pod)?, pod))).collect();
+        unready.sort_by_key(|(time, _)| *time);
+        let enough = self.pods.len().div_ceil(2).max(unready_before.max(0) as usize + 1);
+        match unready.get(enough - 1) {
+            Some((time, pod)) if *time <= self.standard.now => Answer::Yes(why_unready(pod)),
+            Some((time, _)) => Answer::NotBefore(*time),
+            None => Answer::No,
+        }
+    }
+
+    /// When an unready pod will have had its time to become ready, unless there is another reason why it isn't.
+    fn overdue_at(&self, pod: &WorkloadPod) -> Option<i64> {
+        if pod.pod.has_ended() {
+            return Some(pod.pod.created);
+        }
+        self.is_unwell(pod).then(|| pod.pod.readiness_since + i64::from(self.timing.deadline_seconds))
+    }
+
+    fn is_unwell(&self, pod: &WorkloadPod) -> bool {
+        !pod.pod.is_ready()
+            && blocked_by(pod).is_none()
+            && !self.standard.is_restarting_as_before(pod, self.timing.deadline_seconds.into())
+    }
+
+    /// For pods whose workload has no probation on record. It is `failure`, if that began while the pods
+    /// were at most `seconds` old.
+    pub fn early_failure(&self, seconds: i64) -> Answer<String> {
+        if self.had_trouble_begun_by(|pod| pod.created + seconds) { self.failure(0) } else { Answer::No }
+    }
+
+    /// Whether half the pods or more may have had their present trouble by then.
+    pub fn had_trouble_begun_by(&self, time: impl Fn(&Pod) -> i64) -> bool {
+        let had_begun = |pod: &WorkloadPod| {
+            let exits_began = pod.pod.containers().iter().filter_map(ContainerStatus::exits_began_at).min();
+            (exits_began.unwrap_or(pod.pod.readiness_since) <= time(pod.pod)).then_some(())
+        };
+        self.half_or_more(had_begun).is_some()
+    }
+
+    /// Whether the pods have been well for as long as a soak, all but `unready_before` of them.
+    pub fn recovery(&self, unready_before: i32) -> Answer<()> {
+        const AT_LEAST_SECONDS: i64 = 10;
+        let seconds = i64::from(self.timing.soak_seconds).clamp(AT_LEAST_SECONDS, CRASH_LOOP_SECONDS);
+        let mut times: Vec<_> = self.pods.iter().filter_map(|pod| self.standard.recovered_at(pod, seconds)).collect();
+        times.sort_unstable();
+        // A pod that has ended stays as it is, so it can't keep its workload from recovering.
+        let unwell = self.pods.iter().filter(|pod| !pod.pod.has_ended() && self.is_unwell(pod)).count();
+        let needed = (times.len() + unwell).saturating_sub(unready_before.max(0) as usize).max(1);
+        match times.get(needed - 1) {
+            Some(time) if *time <= self.standard.now => Answer::Yes(()),
+            Some(time) => Answer::NotBefore(*time),
+            None => Answer::No,
+        }
+    }
+
+    /// Whether any pod has been ready for this long.
+    pub fn one_has_run_well(&self, seconds: i64) -> Answer<()> {
+        let ready = self.pods.iter().filter(|pod| pod.pod.is_ready());
+        match ready.map(|pod| pod.pod.readiness_since + seconds).min() {
+            Some(time) if time <= self.standard.now => Answer::Yes(()),
+            Some(time) => Answer::NotBefore(time),
+            None => Answer::No,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Workloads that only our webhook can have changed: Jobs, Pods, and the Pods of a controller whose template is out
+//! of our reach. Nothing here can be rolled back.
+//!
+//! Jobs and Pods come and go in great numbers, so they have no ledger entry, and are judged afresh in each plan.
+
+use std::cmp::Reverse;
+
+use super::{Advance, entry_for};
+use crate::api::ledger::Entries;
+use crate::api::migration::{Entry, Migration, PodsOutcome};
+use crate::api::policy::Kind;
+use crate::inventory::rollout::Ending;
+use crate::inventory::workload::LinksField;
+use crate::plan::pods::probation::Watch;
+use crate::plan::workload_plan::Admitted;
+use crate::plan::{Effects, PlanContext};
+
+/// How long an entry is kept once its workload has no pod left, and how many such a namespace keeps.
+const KEPT_SECONDS: i64 = 86_400;
+const MOST_KEPT: usize = 100;
+
+impl<'a> Advance<'_, 'a> {
+    pub(super) fn judge_job_or_pod(&mut self) {
+        let workload = self.workload;
+        let is_changed = match workload.kind {
+            Kind::Job => workload.links_field == LinksField::OurFalse,
+            _ => workload.links_field.is_off() && workload.changed_annotation.is_some(),
+        };
+        if !is_changed {
+            return;
+        }
+        let watch = self.watch(None);
+        self.admitted = Some(match &workload.status.ending {
+            Some(Ending::Succeeded) => Admitted::Verified,
+            Some(Ending::Failed { reason }) if workload.kind == Kind::Job => {
+                Admitted::Failing(format!("the Job failed ({reason})").into())
+            }
+            _ => self.judge_changed_pods(&watch),
+        });
+    }
+
+    /// For a workload that has no entry of another kind.
+    pub(super) fn pods_changed(&mut self, entry: Option<&Entry>, outcome: Option<&PodsOutcome>) -> Option<Entry> {
+        let workload = self.workload;
+        let is_out_of_reach = workload.custom.is_some()
+            || (self.plan.controlled_by.is_some() && workload.links_field == LinksField::Unset);
+        if !is_out_of_reach {
+            return None;
+        }
+        let changed = self.plan.pods.iter().filter(|pod| pod.pod.origin.is_changed_by_us).collect();
+        let watch = Watch { pods: changed, ..self.watch(None) };
+        let next = self.next_pods_outcome(&watch, outcome);
+        let next = entry_for(workload, Migration::PodsChanged { outcome: next?, gone_since: None }, entry);
+        Some(match (&next.migration, outcome) {
+            (Migration::PodsChanged { outcome: PodsOutcome::Verified, .. }, _) => next,
+            (_, None) => next.with_retry_used_up(workload.retry_annotation.as_deref()),
+            (_, Some(_)) if workload.retry_annotation.as_deref() == Some(&next.retry_value()) => return None,
+            (_, Some(_)) => next,
+        })
+    }
+
+    fn next_pods_outcome(&mut self, watch: &Watch, outcome: Option<&PodsOutcome>) -> Option<PodsOutcome> {
+        if watch.pods.is_empty() {
+            return outcome.cloned().map(without_pods);
+        }
+        match outcome {
+            Some(PodsOutcome::Verified) => {
+                self.admitted = Some(Admitted::Verified);
+                Some(PodsOutcome::Verified)
+            }
+            Some(PodsOutcome::Failing { detail }) if self.conclude(watch.recovery(0)).is_none() => {
+                self.admitted = Some(Admitted::Failing(detail.clone()));
+                outcome.cloned()
+            }
+            _ => {
+                let admitted = self.judge_changed_pods(watch);
+                self.admitted = Some(admitted.clone());
+                match (admitted, outcome) {
+                    (Admitted::Failing(detail), _) => Some(PodsOutcome::Failing { detail }),
+                    (_, Some(failed)) => Some(without_pods(failed.clone())),
+                    (_, None) => {
+                        let has_run_well = self.conclude(watch.one_has_run_well(self.plan.seconds_to_prove_itself()));
+                        has_run_well.map(|()| PodsOutcome::Verified)
+                    }
+                }
+            }
+        }
+    }
+
+    fn judge_changed_pods(&mut self, watch: &Watch) -> Admitted {
+        if let Some(detail) = self.conclude(watch.early_failure(self.plan.seconds_on_trial())) {
+            return Admitted::Failing(detail.into());
+        }
+        match self.conclude(watch.one_has_run_well(watch.timing.soak_seconds.into())) {
+            Some(()) => Admitted::Verified,
+            None => Admitted::Unverified,
+        }
+    }
+}
+
+/// With no failing pod left, only the hold remains.
+fn without_pods(outcome: PodsOutcome) -> PodsOutcome {
+    match outcome {
+        PodsOutcome::Failing { detail } => PodsOutcome::Held { detail },
+        other => other,
+    }
+}
+
+/// The entries to keep for workloads that have no pod just now, and so are not in the plan. Without them, to
+/// delete a workload's only pod would lift its hold.
+pub fn entries_of_absent_workloads(
+    is_present: impl Fn(&str) -> bool,
+    context: &PlanContext,
+    effects: &mut Effects,
+) -> Entries {
+    let mut kept = Vec::new();
+    for (uid, entry) in context.input.ledger {
+        let Migration::PodsChanged { outcome, gone_since } = &entry.migration else { continue };
+        let since = gone_since.unwrap_or(context.now());
+        let expires_at = since.saturating_add(KEPT_SECONDS);
+        if !is_present(uid) && context.now() < expires_at {
+            let migration = Migration::PodsChanged { outcome: without_pods(outcome.clone()), gone_since: Some(since) };
+            kept.push((Reverse(since), uid, Entry { migration, ..*entry }));
+            effects.replan_by(expires_at);
+        }
+    }
+    kept.sort_by_key(|(since, ..)| *since);
+    kept.into_iter().take(MOST_KEPT).map(|(_, uid, entry)| (uid.clone(), entry)).collect()
+}
