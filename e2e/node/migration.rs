@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{HAS_LINK, unproxied, with_script};
+use super::{HAS_LINK, create_too_many_links, with_script};
 use crate::harness::objects::*;
 use crate::harness::test_env::TestEnv;
 use crate::harness::{assert_contains, http_get, wait_until};
@@ -104,6 +104,7 @@ fn a_workload_that_a_collision_broke_is_healed_outside_any_window() {
         ("healthy", "Pending/Window"),
     ]);
     assert_serves(&env, "web");
+    env.wait_for_rollout("StatefulSet/set");
     assert_serves(&env, "set");
     assert_eq!(env.proxy.restarts().len(), 2);
 }
@@ -112,7 +113,7 @@ fn a_workload_that_a_collision_broke_is_healed_outside_any_window() {
 #[ignore = "needs a kubelet"]
 fn a_workload_whose_argument_list_is_too_long_is_healed() {
     let env = TestEnv::new("too-long");
-    env.create(["a", "b", "c"].map(|letter| unproxied(service_with_ports(&letter.repeat(63), 1600))));
+    create_too_many_links(&env);
     env.create([with_script(deployment("web"), SERVE)
         .with_container(json!({"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1}}))]);
     let logs = || {

@@ -1,41 +1,14 @@
 //! The alerts and the dashboard, on a real Prometheus that scrapes two replicas.
 
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::prometheus::{ALERTS, Prometheus};
 use super::{HAS_LINK, unproxied, with_script};
 use crate::harness::objects::*;
 use crate::harness::test_env::{TestEnv, WEBHOOK_FLAG};
-use crate::harness::{http_get, read_file, root, run, wait_eq, wait_until};
-
-/// The node tier has a network namespace of its own, so the port is free.
-const ADDRESS: &str = "127.0.0.1:9090";
-const ALERTS: &str = "config/chart/files/alerts.yaml";
-
-struct Prometheus(Child);
-
-impl Drop for Prometheus {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Returns the sorted values of an instant query, and fails if Prometheus refuses the query.
-fn query(expression: &str) -> Vec<f64> {
-    let expression = expression.replace("$namespace", "watched").replace("$__rate_interval", "10m");
-    let encoded: String = expression.bytes().map(|byte| format!("%{byte:02X}")).collect();
-    let (code, body) = http_get(ADDRESS, &format!("/api/v1/query?query={encoded}")).unwrap();
-    assert_eq!(code, 200, "{expression}: {body}");
-    let mut values: Vec<f64> = body.parse::<Value>().unwrap()["data"]["result"]
-        .items()
-        .iter()
-        .map(|series| series["value"][1].text().parse().unwrap())
-        .collect();
-    values.sort_by(f64::total_cmp);
-    values
-}
+use crate::harness::{read_file, root, run, wait_eq, wait_until};
 
 fn read_yaml(file: &str) -> Value {
     parse_yaml(&read_file(file)).remove(0)
@@ -75,24 +48,10 @@ fn every_query_returns_what_the_scenario_implies() {
     let proxy = env.another_proxy();
     let standby = env.spawn_operator_at(&proxy.url, &format!("{WEBHOOK_FLAG} {flags}")).wait_until_ready();
 
-    let config = env.cluster.dir.join("prometheus.yaml");
-    let job = json!({"job_name": "servicelinks", "honor_labels": true, "static_configs": [{"targets": [leader.admin, standby.admin], "labels": {"namespace": "operator"}}]});
-    std::fs::write(
-        &config,
-        json!({"global": {"scrape_interval": "1s"}, "rule_files": [root().join(ALERTS)], "scrape_configs": [job]})
-            .to_string(),
-    )
-    .unwrap();
-    let mut command = Command::new("prometheus");
-    command
-        .arg("--config.file")
-        .arg(config)
-        .arg("--storage.tsdb.path")
-        .arg(env.cluster.dir.join("tsdb"))
-        .args(["--web.listen-address", ADDRESS]);
-    let _prometheus = Prometheus(command.stderr(Stdio::null()).spawn().unwrap());
-    wait_until("Prometheus to be ready", || http_get(ADDRESS, "/-/ready"), |answer| matches!(answer, Some((200, _))));
-    wait_eq("the replicas' `up`", || query("up"), [1.0, 1.0]);
+    let prometheus = Prometheus::start(&env, &[&leader, &standby]);
+    let query = |expression: &str| {
+        prometheus.query(&expression.replace("$namespace", "watched").replace("$__rate_interval", "10m"))
+    };
 
     env.patch_policy(json!({"mode": "Enforce"}));
     env.wait_for_states(&[
@@ -120,7 +79,7 @@ fn every_query_returns_what_the_scenario_implies() {
             "Findings" | "Findings here" => wait_for_values(&[1.0, 1.0]),
             "Link variables" => wait_for_values(&[1010.0, 1000.0, 2500.0]),
             "Bytes in execve" => wait_for_values(&[env.report()["status"]["bytes"].as_f64().unwrap()]),
-            "Stale watches" => wait_for_values(&[0.0; 12]),
+            "Stale watches" => wait_for_values(&[0.0; 15]),
             "Watch errors" => wait_for_values(&[0.0]),
             title => {
                 let queries = panel["targets"].items().len();
