@@ -9,13 +9,19 @@ use serde_json::{Value, json};
 use crate::harness::cluster::collection;
 use crate::harness::objects::*;
 use crate::harness::proxy::{Call, Fault};
-use crate::harness::test_env::{POLICY, TestEnv};
-use crate::harness::wait_until;
+use crate::harness::test_env::{POLICY, TestEnv, state_of};
+use crate::harness::{fake_kubelet, wait_until};
 
 struct Scenario {
     name: &'static str,
     workloads: Vec<Value>,
-    mode: &'static str,
+    policy: Value,
+    /// What happens after the workloads are created, and before the policy is.
+    prepare: fn(&TestEnv),
+    /// What the cluster does meanwhile. It is called again and again.
+    provoke: fn(&TestEnv),
+    /// The scenario has at least this many writes.
+    writes: usize,
     /// Every workload ends in this state, and with this value of `enableServiceLinks`.
     end_state: &'static str,
     end_links: Option<bool>,
@@ -25,8 +31,36 @@ struct Scenario {
 }
 
 impl Scenario {
+    /// Two Deployments lose their links, one after the other.
+    fn migration() -> Self {
+        Self {
+            name: "migration",
+            workloads: vec![slow_deployment("a"), slow_deployment("b")],
+            policy: policy("Enforce"),
+            prepare: wait_for_rollouts,
+            provoke: |_| {},
+            writes: 8,
+            end_state: "Applied/Verified",
+            end_links: Some(false),
+            restarts: &["a", "b"],
+            event_reason: "LinksDisabled",
+        }
+    }
+
+    /// A workload named `a` loses its links, and gets them back.
+    fn rollback(name: &'static str, workload: Value, end_state: &'static str) -> Self {
+        let (workloads, restarts) = (vec![workload], &["a", "a"]);
+        Self { name, workloads, end_state, end_links: None, restarts, event_reason: "RolledBack", ..Self::migration() }
+    }
+
     fn workload_names(&self) -> Vec<&str> {
         self.workloads.iter().map(|workload| workload["metadata"]["name"].text()).collect()
+    }
+}
+
+fn wait_for_rollouts(env: &TestEnv) {
+    for workload in [env.list("Deployment"), env.list("StatefulSet")].concat() {
+        env.wait_for_rollout(&workload.reference());
     }
 }
 
@@ -40,6 +74,7 @@ struct Progress {
 
 impl Progress {
     fn of(env: &TestEnv, scenario: &Scenario) -> Self {
+        (scenario.provoke)(env);
         let report_rows = env.report_rows(&scenario.workload_names());
         let policy_counts = env.get(POLICY)["status"]["workloads"].take();
         let writes = env.proxy.calls(|call| call.is_write() && call.status.is_some()).len();
@@ -47,8 +82,7 @@ impl Progress {
     }
 
     fn is_finished(&self, scenario: &Scenario) -> bool {
-        let state = scenario.end_state.split('/').next().unwrap();
-        self.report_rows.iter().all(|row| row["state"] == state)
+        self.report_rows.iter().all(|row| state_of(row) == scenario.end_state)
             && self.policy_counts["pending"] == 0
             && self.policy_counts["rollingOut"] == 0
     }
@@ -71,11 +105,12 @@ fn overlap_check(env: &TestEnv, overlapped: &Arc<AtomicBool>) -> impl Fn(&Call) 
 /// if the scenario was over in fewer writes.
 fn run_with_crash(scenario: &Scenario, nth: usize) -> bool {
     let env = TestEnv::new(&format!("crash-{}-{nth}", scenario.name));
-    env.deploy(scenario.workloads.clone());
+    env.create(scenario.workloads.clone());
+    (scenario.prepare)(&env);
     for workload in &scenario.workloads {
         env.patch(&workload.reference(), json!({"metadata": {"managedFields": [{}]}}));
     }
-    env.create([policy(scenario.mode)]);
+    env.create([scenario.policy.clone()]);
 
     let overlapped = Arc::new(AtomicBool::new(false));
     let check_overlap = overlap_check(&env, &overlapped);
@@ -104,12 +139,15 @@ fn run_with_crash(scenario: &Scenario, nth: usize) -> bool {
         None
     });
     let operator = env.start_operator("");
+    wait_until("the end", || Progress::of(&env, scenario), |progress| progress.is_finished(scenario));
     let end_states: Vec<_> = scenario.workload_names().into_iter().map(|name| (name, scenario.end_state)).collect();
     env.wait_for_states(&end_states);
     env.wait_for_complete();
     env.wait_for_events(scenario.event_reason, scenario.workloads.len());
+    if scenario.end_state != "Applied/Failing" {
+        wait_for_rollouts(&env);
+    }
     for object in scenario.workloads.iter().map(Value::reference) {
-        env.wait_for_rollout(&object);
         let workload = env.get(&object);
         assert_eq!(workload.links(), scenario.end_links, "{object} after write {nth}");
         let managers = workload["metadata"]["managedFields"].to_string();
@@ -135,53 +173,88 @@ fn crash_after_each_write(scenario: &Scenario) {
         let even = crash_after_every_other_write(2);
         odd.join().unwrap() + even
     });
-    assert!(crashes >= 8, "only {crashes} writes");
+    assert!(crashes >= scenario.writes, "only {crashes} writes");
 }
 
 fn slow_deployment(name: &str) -> Value {
     deployment(name).with_behaviour(Behaviour::StartsSlowly)
 }
 
+/// The webhook leaves a workload like this: with its annotation, and a field that has no manager.
+fn admitted(workload: Value) -> Value {
+    workload.with_links(false).with(json!({"metadata": {"annotations": {"servicelinks.dev/changed": "x"}}}))
+}
+
 #[test]
 fn a_migration_survives_a_crash_after_any_write() {
-    crash_after_each_write(&Scenario {
-        name: "migration",
-        workloads: vec![slow_deployment("a"), slow_deployment("b")],
-        mode: "Enforce",
-        end_state: "Applied/Verified",
-        end_links: Some(false),
-        restarts: &["a", "b"],
-        event_reason: "LinksDisabled",
-    });
+    crash_after_each_write(&Scenario::migration());
 }
 
 #[test]
 fn a_rollback_survives_a_crash_after_any_write() {
+    let workload = stateful_set("a").with_behaviour(Behaviour::CrashesWithoutLinks);
+    crash_after_each_write(&Scenario::rollback("rollback", workload, "RolledBack/Crashed"));
+}
+
+#[test]
+fn a_late_rollback_survives_a_crash_after_any_write() {
+    let crash_on_probation = |env: &TestEnv| {
+        if env.report_rows(&["a"])[0]["reason"] == "Verified" {
+            for pod in env.pods("a").iter().filter(|pod| pod.links() == Some(false)) {
+                fake_kubelet::crash_loop(&env.cluster, pod);
+            }
+        }
+    };
+    let scenario = Scenario::rollback("late", deployment("a"), "RolledBack/Crashed");
+    crash_after_each_write(&Scenario { provoke: crash_on_probation, ..scenario });
+}
+
+#[test]
+fn the_undo_of_a_blocked_rollout_survives_a_crash_after_any_write() {
+    let workload = deployment("a").with_behaviour(Behaviour::CantPullWithoutLinks);
+    let policy = policy("Enforce").with(rollout_spec(json!({"progressDeadlineSeconds": 1})));
+    crash_after_each_write(&Scenario { policy, ..Scenario::rollback("blocked", workload, "RolledBack/Blocked") });
+}
+
+#[test]
+fn the_undo_for_a_failed_job_survives_a_crash_after_any_write() {
+    let run_once_changed = |env: &TestEnv| {
+        if env.get("CronJob/a").links() == Some(false) && env.get("Job/after").is_null() {
+            env.run_job("a", "after");
+        }
+    };
+    let workload = cron_job("a").with_behaviour(Behaviour::FailsWithoutLinks);
+    let scenario = Scenario::rollback("job", workload, "RolledBack/JobFailed");
     crash_after_each_write(&Scenario {
-        name: "rollback",
-        workloads: vec![stateful_set("a").with_behaviour(Behaviour::CrashesWithoutLinks)],
-        mode: "Enforce",
-        end_state: "RolledBack/Crashed",
-        end_links: None,
-        restarts: &["a", "a"],
-        event_reason: "RolledBack",
+        prepare: |env| env.run_job("a", "before"),
+        provoke: run_once_changed,
+        ..scenario
+    });
+}
+
+#[test]
+fn the_report_of_a_failing_release_survives_a_crash_after_any_write() {
+    crash_after_each_write(&Scenario {
+        name: "failing",
+        workloads: vec![admitted(deployment("a").with_behaviour(Behaviour::CrashesWithoutLinks))],
+        prepare: |_| {},
+        writes: 3,
+        end_state: "Applied/Failing",
+        restarts: &[],
+        event_reason: "FailedWithLinksOff",
+        ..Scenario::migration()
     });
 }
 
 #[test]
 fn a_restore_survives_a_crash_after_any_write() {
-    // The webhook leaves a workload like this: with its annotation, and a field that has no manager.
-    let admitted = |name| {
-        let annotation = json!({"metadata": {"annotations": {"servicelinks.dev/changed": "x"}}});
-        slow_deployment(name).with_links(false).with(annotation)
-    };
     crash_after_each_write(&Scenario {
         name: "restore",
-        workloads: vec![admitted("a"), admitted("b")],
-        mode: "Restore",
+        workloads: vec![admitted(slow_deployment("a")), admitted(slow_deployment("b"))],
+        policy: policy("Restore"),
         end_state: "Compliant",
         end_links: None,
-        restarts: &["a", "b"],
         event_reason: "LinksRestored",
+        ..Scenario::migration()
     });
 }

@@ -1,0 +1,45 @@
+//! Pods and Jobs that fail after the webhook has changed them. `node/failing.rs` has the workloads that we patch.
+
+use serde_json::{Value, json};
+
+use crate::harness::objects::*;
+use crate::harness::operator::Operator;
+use crate::harness::test_env::TestEnv;
+use crate::harness::{assert_contains, wait_eq};
+
+fn admit_pods_and_jobs(env: &TestEnv) -> Operator {
+    env.start_with_webhook(policy("NextRollout").with(json!({"spec": {"kinds": ["Pod", "Job"]}})), "")
+}
+
+#[test]
+fn a_job_that_fails_with_links_off_degrades_its_policy_until_it_is_deleted() {
+    let env = TestEnv::new("failed-job");
+    let _operator = admit_pods_and_jobs(&env);
+    let one_try = json!({"spec": {"backoffLimit": 0}});
+    env.create([workload("Job", "import").with(one_try).with_behaviour(Behaviour::FailsWithoutLinks)]);
+    assert_contains(&env.wait_for_state("import", "Applied/Failing"), "create it again with enableServiceLinks: true");
+    env.wait_for_condition("Degraded", "True", "Failing");
+    env.kubectl("delete job/import");
+    env.wait_for_condition("Degraded", "False", "NoneFailing");
+}
+
+#[test]
+fn once_a_changed_pod_has_failed_the_webhook_leaves_its_successors_alone_until_a_retry() {
+    let env = TestEnv::new("failed-pods");
+    let owner = env.cluster.create(&env.name, &config_map("db", json!({})));
+    let _operator = admit_pods_and_jobs(&env);
+    let pod = |name: &str| -> Value {
+        workload("Pod", name).with(controlled_by(&owner)).with_behaviour(Behaviour::CrashLoopsWithoutLinks)
+    };
+    assert_eq!(env.cluster.create(&env.name, &pod("db-1")).links(), Some(false));
+    env.wait_for_state("db", "Applied/Failing");
+    let links_of_next_pod = || env.create_dry_run(&pod("next")).links();
+    wait_eq("the next pod's links", links_of_next_pod, Some(true));
+
+    env.delete("Pod/db-1");
+    assert_eq!(env.cluster.create(&env.name, &pod("db-2")).links(), Some(true));
+    env.wait_for_condition("Degraded", "False", "NoneFailing");
+    let message = env.wait_for_state("db", "Skipped/Owned");
+    env.kubectl(message.split_once("To try once more: kubectl ").unwrap().1);
+    wait_eq("the next pod's links", links_of_next_pod, Some(false));
+}
