@@ -1,5 +1,6 @@
 //! The objects that are measured against, and control planes that start with them.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -55,27 +56,47 @@ impl Shape {
 
     /// Starts a control plane on a copy of a snapshot of etcd. The first call makes the snapshot.
     pub fn cluster(self, part: &str, controllers: Controllers) -> Arc<Cluster> {
-        let snapshot = scratch(&format!("etcd-{}-{}-{}", self.namespaces, self.services, self.workloads));
-        let working = scratch(&format!("etcd-{part}"));
-        let _ = std::fs::remove_dir_all(&working);
-        let start = |controllers| {
-            let setting = match controllers {
-                Controllers::None => ("NO_CONTROLLERS", "1"),
-                Controllers::Quick => ("CONTROLLER_QPS", "500"),
-                Controllers::AsShipped => ("CONTROLLER_QPS", "20"),
-            };
-            Cluster::start(&[("ETCD_DIR", working.to_str().unwrap()), setting])
-        };
-        if !snapshot.exists() {
-            eprintln!("Loading {}; later runs start from it.", snapshot.display());
-            self.load(&start(Controllers::Quick));
-            std::fs::rename(&working, &snapshot).unwrap();
-        }
-        run(Command::new("cp").arg("-a").arg(&snapshot).arg(&working), "").ok();
-        let cluster = start(controllers);
-        cluster.install_crds();
-        cluster
+        start_on_copy(&self.snapshot(), part, controllers)
     }
+
+    pub fn snapshot(self) -> PathBuf {
+        let name = format!("etcd-{}-{}-{}", self.namespaces, self.services, self.workloads);
+        snapshot(&name, |etcd| self.load(&start_on(etcd, Controllers::Quick)))
+    }
+}
+
+/// The folder of a snapshot of etcd. If there is none yet, `load` fills the folder that it is given.
+pub fn snapshot(name: &str, load: impl FnOnce(&Path)) -> PathBuf {
+    let (finished, unfinished) = (scratch(name), scratch(&format!("{name}-loading")));
+    if !finished.exists() {
+        eprintln!("Loading {}; later runs start from it.", finished.display());
+        let _ = std::fs::remove_dir_all(&unfinished);
+        load(&unfinished);
+        std::fs::rename(&unfinished, &finished).unwrap();
+    }
+    finished
+}
+
+pub fn copy(snapshot: &Path, to: &Path) {
+    let _ = std::fs::remove_dir_all(to);
+    run(Command::new("cp").arg("-a").arg(snapshot).arg(to), "").ok();
+}
+
+pub fn start_on(etcd: &Path, controllers: Controllers) -> Arc<Cluster> {
+    let setting = match controllers {
+        Controllers::None => ("NO_CONTROLLERS", "1"),
+        Controllers::Quick => ("CONTROLLER_QPS", "500"),
+        Controllers::AsShipped => ("CONTROLLER_QPS", "20"),
+    };
+    Cluster::start(&[("ETCD_DIR", etcd.to_str().unwrap()), setting])
+}
+
+pub fn start_on_copy(snapshot: &Path, part: &str, controllers: Controllers) -> Arc<Cluster> {
+    let working = scratch(&format!("etcd-{part}"));
+    copy(snapshot, &working);
+    let cluster = start_on(&working, controllers);
+    cluster.install_crds();
+    cluster
 }
 
 /// Waits until nothing has been written for a few seconds.

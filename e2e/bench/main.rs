@@ -27,12 +27,15 @@ mod footprint;
 mod measure;
 mod migration;
 mod offline;
+mod pod_fixture;
+mod pods;
 mod wide;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("files", offline::files),
     ("planner", offline::planner),
     ("fixture", footprint::fixture),
+    ("pods", pods::pods),
     ("config-maps", footprint::config_maps),
     ("rate", migration::rate),
     ("owners", migration::owners),
@@ -42,10 +45,12 @@ const PARTS: [(&str, fn()); 8] = [
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    if let [mode, namespaces, services, workloads] = &arguments[..]
+    if let [mode, namespaces, services, workloads, pods] = &arguments[..]
         && mode == "--plan"
     {
-        return offline::plan_once(namespaces.parse().unwrap(), services.parse().unwrap(), workloads.parse().unwrap());
+        let [namespaces, services, workloads, pods] =
+            [namespaces, services, workloads, pods].map(|n| n.parse().unwrap());
+        return offline::plan_once(fixture::Shape { namespaces, services, workloads }, pods);
     }
     for argument in &arguments {
         assert!(PARTS.iter().any(|(name, _)| name == argument), "the parts are {:?}", PARTS.map(|(name, _)| name));

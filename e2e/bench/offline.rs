@@ -16,6 +16,7 @@ use crate::inventory::resource::Resource;
 use crate::measure::{mebibytes, quantile, row, scratch, seconds};
 use crate::plan::budget::ClusterBudget;
 use crate::plan::{Input, Settings, plan};
+use crate::pod_fixture::with_running_pods;
 use crate::telemetry::metrics::Metrics;
 
 /// Seconds and peak MiB, the median of three.
@@ -75,14 +76,15 @@ pub fn files() {
 }
 
 /// In a process of its own, so that memory starts from nothing. Prints seconds, MiB and a scrape's seconds.
-pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
+pub fn plan_once(shape: Shape, pods_each: usize) {
     let cache = Cache::new(Arc::new(SystemClock));
     let mut budget = ClusterBudget::new(Default::default());
     let (metrics, before) = (Metrics::new(cache.clone()), mebibytes(std::process::id(), "VmRSS").unwrap());
     let (mut time, mut inventory) = (0.0, cache.inventory.write());
-    for (namespace, object) in (Shape { namespaces, services, workloads }).objects() {
+    let objects = shape.objects().map(|(namespace, object)| object.with(json!({"metadata": {"namespace": namespace}})));
+    for object in objects.flat_map(|object| with_running_pods(object, pods_each)) {
         let resource = Resource::of(object["apiVersion"].text(), object["kind"].text()).unwrap();
-        let json = object.with(json!({"metadata": {"namespace": namespace}})).to_string();
+        let json = object.to_string();
         time += seconds(|| inventory.apply(resource, list::reduce(resource, json.as_bytes()).unwrap().0, 0));
     }
     let settings = &Settings::default();
@@ -96,7 +98,7 @@ pub fn plan_once(namespaces: usize, services: usize, workloads: usize) {
     }
     drop(inventory);
     let memory = mebibytes(std::process::id(), "VmRSS").unwrap() - before;
-    println!("{time} {memory} {}", seconds(|| assert!(metrics.encode().unwrap().lines().count() > namespaces)));
+    println!("{time} {memory} {}", seconds(|| assert!(metrics.encode().unwrap().lines().count() > shape.namespaces)));
 }
 
 pub fn planner() {
@@ -104,9 +106,11 @@ pub fn planner() {
         let printed = run(Command::new(std::env::current_exe().unwrap()).arg("--plan").args(shape.split(' ')), "").ok();
         printed.split_whitespace().map(|figure| figure.parse().unwrap()).collect()
     };
-    for (figure, small, large) in [
-        ("Inventory and planner, ten times the fixture", "100 100 50", "1000 100 50"),
-        ("Inventory and planner, 10,000 namespaces", "1000 10 5", "10000 10 5"),
+    // A shape is the number of namespaces, of Services and Deployments in each, and of pods in each Deployment.
+    for (figure, small, large, most_memory) in [
+        ("Inventory and planner, ten times the fixture", "100 100 50 0", "1000 100 50 0", None),
+        ("Inventory and planner, 10,000 namespaces", "1000 10 5 0", "10000 10 5 0", None),
+        ("Inventory and planner, 150,000 pods", "50 100 50 6", "500 100 50 6", Some(64.0)),
     ] {
         // Turn about, so that a slow spell of the machine falls on both.
         let runs = [(); 7].map(|()| [once(small), once(large)]);
@@ -115,13 +119,14 @@ pub fn planner() {
         let (slower, larger) = (time / base_time, memory / base_memory);
         let measured =
             format!("{time:.2} s ({slower:.1} times), {memory:.0} MiB ({larger:.1} times); `/metrics` {scrape:.3} s");
+        let memory_target = most_memory.map(|most| format!("; {most} MiB")).unwrap_or_default();
         let baseline = format!("a tenth: {base_time:.2} s, {base_memory:.1} MiB");
         row(
             figure,
             measured,
             &baseline,
-            "10 times, within 10% for noise; 1 s",
-            slower < 11.0 && larger < 11.0 && scrape < 1.0,
+            &format!("10 times, within 10% for noise; 1 s{memory_target}"),
+            slower < 11.0 && larger < 11.0 && most_memory.is_none_or(|most| memory <= most) && scrape < 1.0,
         );
     }
 }
