@@ -49,6 +49,8 @@ fn scan_file(shape: Shape, as_list: bool) -> (f64, f64) {
 }
 
 pub fn files() {
+    let megabytes = std::fs::metadata(binary()).unwrap().len() as f64 / 1e6;
+    row("The size of the binary", format!("{megabytes:.1} MB"), "", "25 MB", megabytes < 25.0);
     let (time, peak) = scan_file(STANDARD, false);
     row(
         "`scan -f`, 15,000 objects",

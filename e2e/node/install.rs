@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::cluster::{Cluster, collection};
 use crate::harness::objects::*;
 use crate::harness::test_env::TestEnv;
-use crate::harness::{root, run, wait_eq, wait_until};
+use crate::harness::{binary, root, run, wait_eq, wait_until};
 
 const REPOSITORY: &str = "test.invalid/servicelinks";
 
@@ -59,7 +59,8 @@ fn the_image_installs_upgrades_and_uninstalls_with_helm_and_with_kustomize() {
     let cluster = Cluster::from_environment().unwrap();
     let archive = std::env::var("IMAGE_ARCHIVE").unwrap();
     let image_size = std::fs::metadata(&archive).unwrap().len();
-    assert!(image_size < 25_000_000, "the image has {image_size} bytes");
+    let binary_size = std::fs::metadata(binary().parent().unwrap().join("../image/servicelinks")).unwrap().len();
+    assert!(image_size < binary_size + 100_000, "the image has {image_size} bytes, and its binary {binary_size}");
     run(Command::new("ctr").args(["--namespace", "k8s.io", "images", "import", &archive]), "").ok();
     // That namespace enforces the Restricted Pod Security standard.
     cluster.kubectl("apply -f config/base/namespace.yaml", "").ok();
