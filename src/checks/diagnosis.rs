@@ -19,6 +19,10 @@ const CONTEXT_BYTES: usize = 120;
 /// A line with one of these shows a program using a link as an address, which is what links are for.
 const CONNECTION_ERRORS: [&str; 5] =
     ["connection refused", "timed out", "i/o timeout", "no route to host", "unreachable"];
+/// How programs say that they can do without a variable, and that they lack one.
+const HAS_A_DEFAULT: [&str; 4] = ["using default", "using the default", "defaulting to", "falling back"];
+const IS_MISSING: [&str; 8] =
+    ["keyerror", "not set", "unset", "missing", "undefined", "not defined", "required", "not found"];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "cause")]
@@ -120,8 +124,8 @@ fn lost_link(checked: &CheckedContainer, output: &str) -> Option<Proof> {
             if let Some((service, _)) = checked.scope.link(name)
                 && !checked.sets(name)
                 && !is_followed_by_value(&line[offset + name.len()..])
-                && !says_it_has_a_default(line, offset)
-                && (!is_bare_name(name, service) || says_it_is_missing(line, offset))
+                && !says(line, offset, &HAS_A_DEFAULT)
+                && (!is_bare_name(name, service) || says(line, offset, &IS_MISSING))
             {
                 let cause = Cause::LostLink { variable: name.into(), service: service.into() };
                 return Some(Proof { cause, line: excerpt(line, offset) });
@@ -141,20 +145,15 @@ fn is_followed_by_value(rest: &str) -> bool {
     (rest.starts_with(['=', ':']) && is_address) || is_word
 }
 
-fn says_it_has_a_default(line: &str, offset: usize) -> bool {
-    let near = excerpt(line, offset).to_ascii_lowercase();
-    ["using default", "using the default", "defaulting to", "falling back"].iter().any(|words| near.contains(words))
-}
-
 /// `X_PORT` is a link, but most programs that name it mean a setting of their own.
 pub fn is_bare_name(variable: &str, service: &str) -> bool {
     variable.strip_prefix(to_env_name(service).as_str()) == Some("_PORT")
 }
 
-fn says_it_is_missing(line: &str, offset: usize) -> bool {
+/// Whether the line has one of the phrases near this offset.
+fn says(line: &str, offset: usize, phrases: &[&str]) -> bool {
     let near = excerpt(line, offset).to_ascii_lowercase();
-    let signs = ["keyerror", "not set", "unset", "missing", "undefined", "not defined", "required", "not found"];
-    signs.iter().any(|words| near.contains(words))
+    phrases.iter().any(|phrase| near.contains(phrase))
 }
 
 fn excerpt(line: &str, offset: usize) -> String {

@@ -32,7 +32,8 @@ pub struct Meta {
     pub uid: Str,
     pub resource_version: Str,
     pub generation: i64,
-    /// This and the other fields of type `Value` are for decisions about pods, so a manifest may have anything there.
+    /// This and the other fields of type `Value` matter only in a cluster. They are untyped so that a manifest
+    /// with a placeholder in one is still read.
     pub creation_timestamp: Value,
     pub deletion_timestamp: Option<Str>,
     pub labels: BTreeMap<Str, Str>,
@@ -90,6 +91,12 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// The reference by which another object would name this one as its controller.
+    pub fn of(resource: Resource, meta: &Meta) -> Self {
+        let (api_version, kind) = (resource.api_version().into(), resource.kind().into());
+        Self { api_version, kind, name: meta.name.clone(), uid: meta.uid.clone(), controller: true }
+    }
+
     pub fn resource(&self) -> Option<Resource> {
         Resource::of(&self.api_version, &self.kind)
     }

@@ -1,6 +1,5 @@
 //! The way from a pod up to the workload that it belongs to, through a ReplicaSet or a CronJob's Job.
 
-use std::hash::Hasher;
 use std::sync::Arc;
 
 use super::Namespace;
@@ -8,6 +7,7 @@ use super::object::{Meta, Owner, WorkloadObject};
 use super::resource::Resource;
 use super::rollout::{DEPLOYMENT_REVISION, Ending};
 use super::workload::Workload;
+use crate::api::digest;
 use crate::api::policy::Kind;
 use crate::links::Str;
 
@@ -20,18 +20,12 @@ pub struct ObjectRef {
 
 impl ObjectRef {
     fn new(name: &Str, uid: &str) -> Self {
-        Self { name: name.clone(), uid_digest: uid_digest(uid) }
+        Self { name: name.clone(), uid_digest: digest(&uid) }
     }
 
     pub fn refers_to(&self, workload: &Workload) -> bool {
-        self.name == workload.name && self.uid_digest == uid_digest(&workload.uid)
+        self.name == workload.name && self.uid_digest == digest(&workload.uid)
     }
-}
-
-fn uid_digest(uid: &str) -> u64 {
-    let mut hasher = fnv::FnvHasher::default();
-    hasher.write(uid.as_bytes());
-    hasher.finish()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,17 +69,13 @@ impl ReplicaSet {
             Some((owner, Some(Resource::Workload(Kind::Deployment)))) => {
                 Controller::Workload(Kind::Deployment, ObjectRef::new(&owner.name, &owner.uid))
             }
-            None | Some((_, Some(Resource::Workload(_)))) => Controller::Custom(Arc::new(Owner {
-                api_version: Resource::ReplicaSet.api_version().into(),
-                kind: Resource::ReplicaSet.kind().into(),
-                name: meta.name.clone(),
-                uid: meta.uid.clone(),
-                controller: true,
-            })),
+            None | Some((_, Some(Resource::Workload(_)))) => {
+                Controller::Custom(Arc::new(Owner::of(Resource::ReplicaSet, meta)))
+            }
             Some((owner, _)) => Controller::Custom(Arc::new(owner.clone())),
         };
         let revision = meta.annotation(DEPLOYMENT_REVISION).and_then(|number| number.parse().ok());
-        Self { uid_digest: uid_digest(&meta.uid), controller, revision }
+        Self { uid_digest: digest(&meta.uid), controller, revision }
     }
 }
 
@@ -105,7 +95,7 @@ impl CronJobRun {
         let meta = &object.metadata;
         let owner = meta.controller().filter(|owner| owner.resource() == Some(Resource::Workload(Kind::CronJob)))?;
         Some(Self {
-            uid_digest: uid_digest(&meta.uid),
+            uid_digest: digest(&meta.uid),
             cron_job: ObjectRef::new(&owner.name, &owner.uid),
             created: meta.created(),
             has_links: object.spec.template.spec.as_ref().is_none_or(|spec| spec.enable_service_links != Some(false)),

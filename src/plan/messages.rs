@@ -48,8 +48,7 @@ fn held_at_admission(plan: &WorkloadPlan, context: &PlanContext) -> Option<Strin
     // We don't watch the workload itself, so we can see the annotation only on a pod.
     let pod = plan.pods.iter().max_by_key(|pod| (pod.pod.origin.has_links, pod.pod.created))?;
     let (namespace, pod) = (shell_word(context.input.name), shell_word(pod.name));
-    let annotation = format!("{}={}", api::RETRY, entry.retry_value());
-    Some(format!("{situation}. To try once more: kubectl annotate --overwrite -n {namespace} pod/{pod} {annotation}"))
+    Some(format!("{situation}. {}", retry_sentence(&format!("-n {namespace} pod/{pod}"), entry)))
 }
 
 fn diagnose_command(workload: &Workload, context: &PlanContext) -> String {
@@ -267,7 +266,10 @@ pub(super) fn how_to_get_links_back(workload: &Workload, context: &PlanContext) 
 }
 
 pub(super) fn how_to_retry(workload: &Workload, context: &PlanContext, entry: &Entry) -> String {
-    let target = kubectl_target(workload, context);
+    retry_sentence(&kubectl_target(workload, context), entry)
+}
+
+fn retry_sentence(target: &str, entry: &Entry) -> String {
     format!("To try once more: kubectl annotate --overwrite {target} {}={}", api::RETRY, entry.retry_value())
 }
 

@@ -7,7 +7,8 @@
 //! 3. `schedule` picks which of the eligible workloads start, and says why the others wait.
 //!
 //! `pods` has the verdicts that the first step goes by. `admission` answers for a single write. `operator` holds
-//! the decisions that span several passes or several namespaces. `docs/architecture.md` has the glossary and the state diagram.
+//! the decisions that span several passes or several namespaces. `docs/architecture.md` has the glossary and the
+//! state diagram.
 
 pub mod admission;
 pub mod budget;

@@ -23,8 +23,15 @@ const STARTING_SECONDS: i64 = 15;
 pub(super) fn schedule(plans: &mut [WorkloadPlan], context: &PlanContext, effects: &mut Effects) {
     let mut scheduler = Scheduler::new(plans, context, effects);
     scheduler.fit_observations_into_ledger(plans);
-    scheduler.return_links_to_dependents(plans);
-    scheduler.roll_back_late_failures(plans);
+    // Both of these give links back, and at `OverLimit` no container with links starts.
+    if let Some(operator) = context.operator()
+        && !operator.is_braked
+        && operator.starts_blocked.is_none()
+        && context.level < Level::OverLimit
+    {
+        scheduler.return_links_to_dependents(plans);
+        scheduler.roll_back_late_failures(plans, operator);
+    }
     scheduler.start_eligible(plans);
 }
 
@@ -74,10 +81,6 @@ impl<'s> Scheduler<'s> {
 
     /// A dependent must not stay cut off, so no window, slot or count of failures holds this up.
     fn return_links_to_dependents(&mut self, plans: &mut [WorkloadPlan]) {
-        let Some(operator) = self.context.operator() else { return };
-        if operator.is_braked || operator.starts_blocked.is_some() || self.context.level == Level::OverLimit {
-            return;
-        }
         for plan in plans.iter_mut().filter(|plan| needs_links_back(plan)) {
             match self.context.backing_off_until(plan.workload) {
                 Some(retry_at) => self.effects.replan_by(retry_at),
@@ -87,11 +90,7 @@ impl<'s> Scheduler<'s> {
     }
 
     /// These count as failures at once, so that an outage of a shared database sets off no wave of restarts.
-    fn roll_back_late_failures(&mut self, plans: &mut [WorkloadPlan]) {
-        let Some(operator) = self.context.operator() else { return };
-        if operator.is_braked || operator.starts_blocked.is_some() || self.context.level == Level::OverLimit {
-            return;
-        }
+    fn roll_back_late_failures(&mut self, plans: &mut [WorkloadPlan], operator: &OperatorView) {
         for plan in plans {
             let Some((spec, (failure, terms))) = plan.spec().zip(late_failure(plan, self.context.now())) else {
                 continue;
@@ -291,7 +290,7 @@ fn late_failure(plan: &WorkloadPlan, now: i64) -> Option<(Failure, Terms)> {
     if !probation.may_roll_back || !plan.may_roll_back() || plan.is_view_stale() {
         return None;
     }
-    let detail = plan.crash_loop(probation.baseline.as_deref(), now)?;
+    let detail = plan.current_pods(probation.baseline.as_deref(), now).crash_loop()?.into();
     let terms = Terms { takes_slot: true, is_heal: false, baseline: probation.baseline.clone() };
     Some((Failure { cause: FailureCause::Crashed, detail: Some(detail) }, terms))
 }

@@ -200,10 +200,13 @@ impl<'a> WorkloadPlan<'a> {
         !self.workload.is_mutable()
     }
 
-    /// How half or more of its new pods are in a crash loop that the baseline doesn't explain.
-    pub fn crash_loop(&self, baseline: Option<&Baseline>, now: i64) -> Option<Box<str>> {
+    /// The pods of its current revision, to be judged against this baseline.
+    pub fn current_pods<'b>(&self, baseline: Option<&'b Baseline>, now: i64) -> Watch<'b>
+    where
+        'a: 'b,
+    {
         let standard = Standard::for_pods(self.pods, baseline, now);
-        Watch { pods: current(self.pods).collect(), standard, timing: self.timing() }.crash_loop().map(Into::into)
+        Watch { pods: current(self.pods).collect(), standard, timing: self.timing() }
     }
 
     /// Whether it counts toward `maxFailures`.

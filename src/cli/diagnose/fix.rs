@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::pods::TopOwner;
 use crate::api::policy::Kind;
+use crate::api::report::Limits;
 use crate::checks::Scope;
 use crate::checks::diagnosis::{Cause, is_bare_name};
 use crate::inventory::resource::Resource;
@@ -79,7 +80,8 @@ fn choose_edit(cause: &Cause, is_dependent: bool, is_template_off: Option<bool>,
         Cause::Collision { .. } | Cause::EnvironmentTooLarge { .. } => Edit::Links { enabled: false },
         Cause::LostLink { variable, service } => {
             // A `true` in the template is no use if something else turns links off in the pod, or if they don't fit.
-            let is_near_limit = context.scope.figures().bytes >= Settings::default().exec_limit / 4 * 3;
+            let limits = Limits { exec_limit: Settings::default().exec_limit, ..Limits::default() };
+            let is_near_limit = context.scope.figures().bytes >= limits.critical_bytes();
             let suffix = variable.strip_prefix(to_env_name(service).as_str()).unwrap_or_default();
             match links.get(service).and_then(|linked| linked.with_host(service).value(suffix)) {
                 // With links on it would be a URL, and the program would most likely fail for that.

@@ -14,7 +14,7 @@ use crate::cli::Error;
 use crate::cluster::client::{Client, JSON, METADATA_LIST};
 use crate::cluster::list;
 use crate::cluster::paths::{collection, collection_of, group_version, item};
-use crate::inventory::object::{Meta, Object, Owner};
+use crate::inventory::object::{Object, Owner};
 use crate::inventory::pod_object::PodObject;
 use crate::inventory::resource::Resource;
 use crate::inventory::workload::Workload;
@@ -73,11 +73,6 @@ impl FoundPod {
     }
 }
 
-fn reference_to(resource: Resource, meta: &Meta) -> Owner {
-    let (api_version, kind) = (resource.api_version().into(), resource.kind().into());
-    Owner { api_version, kind, name: meta.name.clone(), uid: meta.uid.clone(), controller: true }
-}
-
 pub async fn find(
     client: &Client,
     namespace: &str,
@@ -89,7 +84,7 @@ pub async fn find(
     let mut candidates = Vec::new();
     list::each(client, &collection_of(resource, Some(namespace)), "", JSON, |json| {
         let read = serde_json::from_slice::<PodObject>(json).and_then(|object| {
-            let mut chain = vec![reference_to(resource, &object.metadata)];
+            let mut chain = vec![Owner::of(resource, &object.metadata)];
             let controllers = std::iter::successors(object.metadata.controller(), |owner| by_uid.get(&owner.uid));
             chain.extend(controllers.take(MAX_CHAIN).cloned());
             if chain.iter().any(|owner| owner.name == target.name) {
@@ -137,7 +132,7 @@ async fn list_controllers(
         let listed = list::each(client, &path, "", METADATA_LIST, |json| {
             let Ok(Object::<IgnoredAny> { metadata: meta, .. }) = serde_json::from_slice(json) else { return };
             if meta.name == target.name {
-                controllers.namesakes.push(reference_to(resource, &meta));
+                controllers.namesakes.push(Owner::of(resource, &meta));
             }
             if let Some(owner) = meta.controller() {
                 controllers.by_uid.insert(meta.uid.clone(), owner.clone());

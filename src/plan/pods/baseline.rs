@@ -19,17 +19,17 @@ pub fn take(pods: &[WorkloadPod], now: i64) -> Baseline {
     let mut by_name = BTreeMap::<_, Restarting>::new();
     let mut steady = 0;
     for WorkloadPod { pod, .. } in pods {
-        if pod.containers().iter().all(|container| restarting(container, pod.created, now).is_none()) {
-            steady += 1;
-        }
+        let mut is_steady = true;
         for container in pod.containers() {
             let Some(seen) = restarting(container, pod.created, now) else { continue };
-            // The worst of the pods sets the standard.
+            is_steady = false;
+            // The worst of the pods is what the baseline records.
             let worst = by_name.entry(&container.name).or_insert_with(|| seen.clone());
             worst.crashed |= seen.crashed;
             worst.runs_for = worst.runs_for.into_iter().chain(seen.runs_for).min();
             worst.exits_at_start = worst.exits_at_start.max(seen.exits_at_start);
         }
+        steady += i32::from(is_steady);
     }
     let ready = || pods.iter().filter(|pod| pod.pod.is_ready());
     Baseline {

@@ -18,7 +18,7 @@ const START_ERRORS: [&str; 2] = ["CreateContainerError", "RunContainerError"];
 /// No baseline makes us wait for more exits than this. The kubelet's backoff has by then taken five minutes.
 const MOST_EXITS_EXCUSED: i32 = 6;
 
-/// What every question about a pod is asked against.
+/// Which restarts of a workload's pods are put up with, because the baseline shows that it always had them.
 #[derive(Clone, Copy)]
 pub struct Standard<'a> {
     /// With none, nothing is excused but an exit with code 0.
@@ -28,7 +28,7 @@ pub struct Standard<'a> {
 }
 
 impl<'a> Standard<'a> {
-    /// The standard for a workload's pods. A baseline in which only some pods were restarting explains nothing
+    /// The tolerance for a workload's pods. A baseline in which only some pods were restarting explains nothing
     /// once a larger share of the new ones is in a crash loop.
     pub fn for_pods(pods: &[WorkloadPod], baseline: Option<&'a Baseline>, now: i64) -> Self {
         let strict = Self { baseline: None, now };
@@ -37,6 +37,11 @@ impl<'a> Standard<'a> {
             !baseline.restarting.is_empty() && looping() > baseline.loops_explained(current(pods).count())
         };
         Self { baseline: baseline.filter(|baseline| !is_worse(baseline)), now }
+    }
+
+    /// How many pods may be unready without that being worse than before.
+    pub fn unready_before(&self) -> usize {
+        self.baseline.map_or(0, |baseline| baseline.unready.max(0) as usize)
     }
 
     /// How a container of the pod has crashed, if the baseline doesn't explain it. Crashes before `since` are left out.

@@ -16,7 +16,18 @@ pub enum Answer<T> {
     No,
 }
 
-/// The pods that are judged, and by what.
+impl<T> Answer<T> {
+    /// The answer is yes from `time` on, and no if there is no such time.
+    fn from_time(time: Option<i64>, now: i64, value: T) -> Self {
+        match time {
+            Some(time) if time <= now => Self::Yes(value),
+            Some(time) => Self::NotBefore(time),
+            None => Self::No,
+        }
+    }
+}
+
+/// Pods that are judged together, outside a rollout.
 pub struct Watch<'a> {
     pub pods: Vec<&'a WorkloadPod<'a>>,
     pub standard: Standard<'a>,
@@ -42,17 +53,16 @@ impl Watch<'_> {
     }
 
     /// Whether half the pods or more are in a crash loop, or have been unready for the whole deadline.
-    /// `unready_before` of them were unready before our change, and are not held against it.
-    pub fn failure(&self, unready_before: i32) -> Answer<String> {
+    /// As many as were unready before our change are not held against it.
+    pub fn failure(&self) -> Answer<String> {
         if let Some(crash_loop) = self.crash_loop() {
             return Answer::Yes(crash_loop);
         }
         let mut unready: Vec<_> = self.pods.iter().filter_map(|pod| Some((self.overdue_at(pod)?, pod))).collect();
         unready.sort_by_key(|(time, _)| *time);
-        let enough = self.pods.len().div_ceil(2).max(unready_before.max(0) as usize + 1);
+        let enough = self.pods.len().div_ceil(2).max(self.standard.unready_before() + 1);
         match unready.get(enough - 1) {
-            Some((time, pod)) if *time <= self.standard.now => Answer::Yes(why_unready(pod)),
-            Some((time, _)) => Answer::NotBefore(*time),
+            Some((time, pod)) => Answer::from_time(Some(*time), self.standard.now, why_unready(pod)),
             None => Answer::No,
         }
     }
@@ -71,10 +81,10 @@ impl Watch<'_> {
             && !self.standard.is_restarting_as_before(pod, self.timing.deadline_seconds.into())
     }
 
-    /// For pods whose workload has no probation on record. It is `failure`, if that began while the pods
-    /// were at most `seconds` old.
+    /// The same as `failure`, but only for trouble that began while the pods were at most `seconds` old.
+    /// It serves for a workload that has no probation on record.
     pub fn early_failure(&self, seconds: i64) -> Answer<String> {
-        if self.had_trouble_begun_by(|pod| pod.created + seconds) { self.failure(0) } else { Answer::No }
+        if self.had_trouble_begun_by(|pod| pod.created + seconds) { self.failure() } else { Answer::No }
     }
 
     /// Whether half the pods or more may have had their present trouble by then.
@@ -86,29 +96,21 @@ impl Watch<'_> {
         self.half_or_more(had_begun).is_some()
     }
 
-    /// Whether the pods have been well for as long as a soak, all but `unready_before` of them.
-    pub fn recovery(&self, unready_before: i32) -> Answer<()> {
+    /// Whether the pods have been well for as long as a soak, but for as many as were unready before our change.
+    pub fn recovery(&self) -> Answer<()> {
         const AT_LEAST_SECONDS: i64 = 10;
         let seconds = i64::from(self.timing.soak_seconds).clamp(AT_LEAST_SECONDS, CRASH_LOOP_SECONDS);
         let mut times: Vec<_> = self.pods.iter().filter_map(|pod| self.standard.recovered_at(pod, seconds)).collect();
         times.sort_unstable();
         // A pod that has ended stays as it is, so it can't keep its workload from recovering.
         let unwell = self.pods.iter().filter(|pod| !pod.pod.has_ended() && self.is_unwell(pod)).count();
-        let needed = (times.len() + unwell).saturating_sub(unready_before.max(0) as usize).max(1);
-        match times.get(needed - 1) {
-            Some(time) if *time <= self.standard.now => Answer::Yes(()),
-            Some(time) => Answer::NotBefore(*time),
-            None => Answer::No,
-        }
+        let needed = (times.len() + unwell).saturating_sub(self.standard.unready_before()).max(1);
+        Answer::from_time(times.get(needed - 1).copied(), self.standard.now, ())
     }
 
     /// Whether any pod has been ready for this long.
     pub fn one_has_run_well(&self, seconds: i64) -> Answer<()> {
         let ready = self.pods.iter().filter(|pod| pod.pod.is_ready());
-        match ready.map(|pod| pod.pod.readiness_since + seconds).min() {
-            Some(time) if time <= self.standard.now => Answer::Yes(()),
-            Some(time) => Answer::NotBefore(time),
-            None => Answer::No,
-        }
+        Answer::from_time(ready.map(|pod| pod.pod.readiness_since + seconds).min(), self.standard.now, ())
     }
 }

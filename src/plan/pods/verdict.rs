@@ -173,11 +173,6 @@ impl<'a> Judge<'a> {
         self.standard.baseline.map_or(desired, |baseline| baseline.ready.min(desired))
     }
 
-    /// How many pods may be unready without that being worse than before.
-    pub fn unready_before(&self) -> i32 {
-        self.standard.baseline.map_or(0, |baseline| baseline.unready)
-    }
-
     fn new_pods_needed(&self) -> i32 {
         let status = &self.workload.status;
         let most = if status.on_delete { status.desired } else { status.pods_to_replace };
@@ -186,7 +181,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The policy's deadline, with what the workload's own settings add to each step.
-    pub fn time_allowed(&self, progress: &Progress) -> i64 {
+    fn time_allowed(&self, progress: &Progress) -> i64 {
         i64::from(progress.timing.deadline_seconds) + i64::from(self.workload.status.slack_seconds)
     }
 
@@ -211,10 +206,10 @@ impl<'a> Judge<'a> {
     }
 
     fn why_stalled(&self) -> (FailureCause, String) {
-        let unready = self.unready_new_pods().count() as i32;
+        let unready = self.unready_new_pods().count();
         if let Some(pod) = self.unready_new_pods().find(|pod| blocked_by(pod).is_none()) {
             let has_ready_new_pod = self.count_ready(|lineage| lineage == Lineage::Current) > 0;
-            if has_ready_new_pod && unready <= self.unready_before() {
+            if has_ready_new_pod && unready <= self.standard.unready_before() {
                 return (
                     FailureCause::Blocked,
                     format!("{}, though no more are unready than before", why_unready(pod)),

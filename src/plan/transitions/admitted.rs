@@ -68,7 +68,7 @@ impl<'a> Advance<'_, 'a> {
                 self.admitted = Some(Admitted::Verified);
                 Some(PodsOutcome::Verified)
             }
-            Some(PodsOutcome::Failing { detail }) if self.conclude(watch.recovery(0)).is_none() => {
+            Some(PodsOutcome::Failing { detail }) if self.conclude(watch.recovery()).is_none() => {
                 self.admitted = Some(Admitted::Failing(detail.clone()));
                 outcome.cloned()
             }

@@ -87,11 +87,10 @@ impl Advance<'_, '_> {
     /// The scheduler decides whether a failure here is rolled back, since that takes a slot.
     fn on_probation(&mut self, entry: &Entry, probation: &Probation) -> Entry {
         let ends_at = probation.since.saturating_add(self.plan.probation_seconds());
-        let baseline = probation.baseline.as_deref();
-        let watch = self.watch(baseline);
+        let watch = self.watch(probation.baseline.as_deref());
         let is_over = self.context.now() >= ends_at && self.context.can_see_pods();
         // The operator may have been away when the probation ended, and a failure from before then still counts.
-        let answer = watch.failure(self.judge(baseline).unready_before());
+        let answer = watch.failure();
         let is_in_doubt = matches!(answer, Answer::NotBefore(_)) || watch.have_crashed_lately();
         let began_in_time = !is_over || watch.had_trouble_begun_by(|_| ends_at);
         if let Some(detail) = self.conclude(answer).filter(|_| began_in_time) {
@@ -121,9 +120,9 @@ impl Advance<'_, '_> {
     }
 
     fn has_recovered(&mut self, baseline: Option<&Baseline>) -> bool {
-        let (watch, unready_before) = (self.watch(baseline), self.judge(baseline).unready_before());
-        let is_failing = matches!(watch.failure(unready_before), Answer::Yes(_));
-        self.conclude(watch.recovery(unready_before)).is_some() && !is_failing
+        let watch = self.watch(baseline);
+        let is_failing = matches!(watch.failure(), Answer::Yes(_));
+        self.conclude(watch.recovery()).is_some() && !is_failing
     }
 
     /// These states have no clock of their own, so each pod's age stands in for a probation.

@@ -6,9 +6,9 @@ use crate::api::migration::{Change, Entry, Hold, Migration, Outcome, Progress};
 use crate::api::policy::Kind;
 use crate::plan::Action;
 use crate::plan::pods::health::Standard;
+use crate::plan::pods::jobs;
 use crate::plan::pods::probation::{Answer, Watch};
 use crate::plan::pods::verdict::{Goal, Judge, RolloutWait, Verdict};
-use crate::plan::pods::{current, jobs};
 use crate::plan::workload_plan::Admitted;
 
 pub(super) struct Judged {
@@ -90,13 +90,11 @@ impl<'s, 'a> Advance<'s, 'a> {
         Judge { workload: self.workload, pods: self.plan.pods, standard, can_see_since }
     }
 
-    /// Judges the pods of the current revision, outside a rollout.
     pub(super) fn watch<'b>(&self, baseline: Option<&'b Baseline>) -> Watch<'b>
     where
         'a: 'b,
     {
-        let standard = Standard::for_pods(self.plan.pods, baseline, self.context.now());
-        Watch { pods: current(self.plan.pods).collect(), standard, timing: self.plan.timing() }
+        self.plan.current_pods(baseline, self.context.now())
     }
 
     /// How the workload is failing, if it is and our `false` may be the cause. `entry` is the advanced one.
@@ -111,8 +109,7 @@ impl<'s, 'a> Advance<'s, 'a> {
             }
             // Under `concurrencyPolicy: Replace`, a Job may never last long enough to be marked as failed.
             Migration::Applied(Outcome::NoPodsYet) | Migration::Observing(_) if self.workload.kind == Kind::CronJob => {
-                let struggling = jobs::keeps_failing(self.plan.runs).map(Into::into);
-                return struggling.or_else(|| self.plan.crash_loop(None, self.context.now()));
+                return jobs::keeps_failing(self.plan.runs).or_else(|| self.watch(None).crash_loop()).map(Into::into);
             }
             // A paused rollout gets no verdict, because no patch could roll it back.
             Migration::Rolling { change: Change::Disable, terms, .. } if self.workload.paused => {
@@ -122,11 +119,11 @@ impl<'s, 'a> Advance<'s, 'a> {
             Migration::Held(Hold::RestoreFailed(_)) => None,
             _ => return None,
         };
-        // These states have no room for a failure, so each plan looks for it afresh.
+        // The ledger can't store a failure for these states, so each plan looks for it afresh.
         let watch = self.watch(baseline);
         let detail = watch.crash_loop()?;
         // This asks for a plan at the time when it may have recovered.
-        self.conclude(watch.recovery(0));
+        self.conclude(watch.recovery());
         Some(detail.into())
     }
 
