@@ -125,7 +125,7 @@ pub enum PodsOutcome {
     Failing {
         detail: Box<str>,
     },
-    /// They failed. As while they were failing, the webhook leaves new ones alone until a retry.
+    /// They failed, and have since gone or recovered. The webhook still leaves new ones alone until a retry.
     Held {
         detail: Box<str>,
     },
@@ -190,7 +190,7 @@ pub struct Progress {
     pub last_progress_at: i64,
     /// The soak runs from here.
     pub all_ready_since: Option<i64>,
-    /// Since when the soak has been short of ready pods, as while an evicted one is replaced.
+    /// Since when too few pods have been ready during the soak, as while an evicted one is replaced.
     pub short_since: Option<i64>,
     /// How many times the soak has started again, because a pod turned unready.
     pub interruptions: u32,

@@ -80,9 +80,10 @@ fn failing_now(plan: &WorkloadPlan, now: i64) -> Option<String> {
 
 /// A digest of a report, less what pods that come and go can change in it.
 pub(super) fn steady_digest(report: &NamespaceReport, plans: &[WorkloadPlan]) -> u64 {
-    let passing = plans.iter().filter(|plan| plan.comes_and_goes() && plan.failure.is_none());
-    let passing: HashSet<_> = passing.map(|plan| (plan.workload.kind_name(), plan.workload.name.as_str())).collect();
-    let is_steady = |kind: &str, name: &str| !passing.contains(&(kind, name));
+    let transient = plans.iter().filter(|plan| plan.comes_and_goes() && plan.failure.is_none());
+    let transient: HashSet<_> =
+        transient.map(|plan| (plan.workload.kind_name(), plan.workload.name.as_str())).collect();
+    let is_steady = |kind: &str, name: &str| !transient.contains(&(kind, name));
     let rows: Vec<_> = report.workloads.iter().filter(|row| is_steady(&row.kind, &row.name)).collect();
     let findings = report.findings.iter().filter(|finding| is_steady(&finding.kind, &finding.name));
     // The severity of this one depends on whether any workload at all is exposed.

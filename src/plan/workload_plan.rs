@@ -3,8 +3,8 @@
 use super::Settings;
 use super::classify::Classification;
 use super::governance::{self, Governance};
-use super::pods::health::Standard;
-use super::pods::probation::Watch;
+use super::pods::health::Tolerance;
+use super::pods::probation::PodGroup;
 use super::pods::verdict::RolloutWait;
 use super::pods::{Lineage, PodIndex, WorkloadPod, current};
 use crate::api::baseline::Baseline;
@@ -123,13 +123,13 @@ impl<'a> WorkloadPlan<'a> {
     }
 
     /// For how long a pod must be ready to have run well through a soak and a probation.
-    pub fn seconds_to_prove_itself(&self) -> i64 {
+    pub fn soak_and_probation_seconds(&self) -> i64 {
         i64::from(self.timing().soak_seconds) + self.probation_seconds()
     }
 
-    /// The same, with the time that a pod may take to become ready.
-    pub fn seconds_on_trial(&self) -> i64 {
-        i64::from(self.timing().deadline_seconds) + self.seconds_to_prove_itself()
+    /// Up to what age a pod's failure may be put down to our change, where no probation is on record.
+    pub fn early_failure_seconds(&self) -> i64 {
+        i64::from(self.timing().deadline_seconds) + self.soak_and_probation_seconds()
     }
 
     /// Whether our view shows the workload as it was before its entry was made.
@@ -201,12 +201,12 @@ impl<'a> WorkloadPlan<'a> {
     }
 
     /// The pods of its current revision, to be judged against this baseline.
-    pub fn current_pods<'b>(&self, baseline: Option<&'b Baseline>, now: i64) -> Watch<'b>
+    pub fn current_pods<'b>(&self, baseline: Option<&'b Baseline>, now: i64) -> PodGroup<'b>
     where
         'a: 'b,
     {
-        let standard = Standard::for_pods(self.pods, baseline, now);
-        Watch { pods: current(self.pods).collect(), standard, timing: self.timing() }
+        let tolerance = Tolerance::for_pods(self.pods, baseline, now);
+        PodGroup { pods: current(self.pods).collect(), tolerance, timing: self.timing() }
     }
 
     /// Whether it counts toward `maxFailures`.

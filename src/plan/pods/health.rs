@@ -20,14 +20,14 @@ const MOST_EXITS_EXCUSED: i32 = 6;
 
 /// Which restarts of a workload's pods are put up with, because the baseline shows that it always had them.
 #[derive(Clone, Copy)]
-pub struct Standard<'a> {
+pub struct Tolerance<'a> {
     /// With none, nothing is excused but an exit with code 0.
     pub baseline: Option<&'a Baseline>,
     /// Unix seconds.
     pub now: i64,
 }
 
-impl<'a> Standard<'a> {
+impl<'a> Tolerance<'a> {
     /// The tolerance for a workload's pods. A baseline in which only some pods were restarting explains nothing
     /// once a larger share of the new ones is in a crash loop.
     pub fn for_pods(pods: &[WorkloadPod], baseline: Option<&'a Baseline>, now: i64) -> Self {
@@ -186,6 +186,6 @@ pub fn failing_now(pod: &WorkloadPod, now: i64) -> Option<String> {
             Some(describe_exit(pod, container, exit))
         })
     };
-    let standard = Standard { baseline: None, now };
-    standard.unexplained_crash_loop(pod).or_else(has_just_crashed).or_else(|| waiting_for(pod, &START_ERRORS))
+    let tolerance = Tolerance { baseline: None, now };
+    tolerance.unexplained_crash_loop(pod).or_else(has_just_crashed).or_else(|| waiting_for(pod, &START_ERRORS))
 }

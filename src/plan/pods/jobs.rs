@@ -59,10 +59,10 @@ pub fn last_before(cron_job: &Workload, runs: &[(&Str, &CronJobRun)]) -> LastJob
         return LastJobBefore::Unknown;
     };
     let failed = earlier().filter(|(name, run)| failure(name, run).is_some()).map(|(_, run)| run.created);
-    let ended_unwell = |scheduled: &i64| {
+    let did_not_succeed = |scheduled: &i64| {
         *scheduled < changed_at(cron_job) && !schedule.is_running && schedule.last_succeeded < Some(*scheduled)
     };
-    let last_failed = failed.max().max(schedule.last_scheduled.filter(ended_unwell));
+    let last_failed = failed.max().max(schedule.last_scheduled.filter(did_not_succeed));
     let succeeded = earlier().filter(|(_, run)| run.ending == Some(Ending::Succeeded)).map(|(_, run)| run.created);
     // `lastSuccessfulTime` is when a Job ended, and the next may have been made in that same second.
     let last_succeeded = succeeded.max().max(schedule.last_succeeded.map(|ended| ended - 1));

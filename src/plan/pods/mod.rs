@@ -35,8 +35,8 @@ pub enum Lineage {
     Current,
     /// It is of an earlier revision.
     Old,
-    /// It is below a StatefulSet's partition, where no rollout reaches.
-    Spared,
+    /// No rollout of its StatefulSet reaches it.
+    BelowPartition,
 }
 
 /// The pods of the current revision.
@@ -149,7 +149,7 @@ fn with_lineage<'a>(
         // Watches lag behind one another, but a pod with links is never from a template that has none.
         let contradicts_template = workload.links_field.is_off() && pod.pod.origin.has_links;
         pod.lineage = if is_below_partition(workload, pod.name) {
-            Lineage::Spared
+            Lineage::BelowPartition
         } else if is_of_current_revision(pod.pod) && !contradicts_template {
             Lineage::Current
         } else {

@@ -2,7 +2,7 @@
 //! A verdict on a rollout needs one crash, but these need half the pods, since a single pod can fail for many reasons.
 
 use super::WorkloadPod;
-use super::health::{Standard, blocked_by, why_unready};
+use super::health::{Tolerance, blocked_by, why_unready};
 use crate::api::migration::Timing;
 use crate::inventory::container_status::{CRASH_LOOP_SECONDS, ContainerStatus};
 use crate::inventory::pod::Pod;
@@ -28,13 +28,13 @@ impl<T> Answer<T> {
 }
 
 /// Pods that are judged together, outside a rollout.
-pub struct Watch<'a> {
+pub struct PodGroup<'a> {
     pub pods: Vec<&'a WorkloadPod<'a>>,
-    pub standard: Standard<'a>,
+    pub tolerance: Tolerance<'a>,
     pub timing: Timing,
 }
 
-impl Watch<'_> {
+impl PodGroup<'_> {
     /// How one of the pods fails, if half of them or more do.
     fn half_or_more<T>(&self, failure_of: impl Fn(&WorkloadPod) -> Option<T>) -> Option<T> {
         let mut failures = self.pods.iter().filter_map(|pod| failure_of(pod));
@@ -44,12 +44,13 @@ impl Watch<'_> {
 
     /// Only this is evidence enough for a late rollback.
     pub fn crash_loop(&self) -> Option<String> {
-        self.half_or_more(|pod| self.standard.unexplained_crash_loop(pod))
+        self.half_or_more(|pod| self.tolerance.unexplained_crash_loop(pod))
     }
 
     /// Whether half the pods or more have had a crash that could still become part of a loop.
     pub fn have_crashed_lately(&self) -> bool {
-        self.half_or_more(|pod| self.standard.unexplained_crash(pod, self.standard.now - CRASH_LOOP_SECONDS)).is_some()
+        self.half_or_more(|pod| self.tolerance.unexplained_crash(pod, self.tolerance.now - CRASH_LOOP_SECONDS))
+            .is_some()
     }
 
     /// Whether half the pods or more are in a crash loop, or have been unready for the whole deadline.
@@ -60,9 +61,9 @@ impl Watch<'_> {
         }
         let mut unready: Vec<_> = self.pods.iter().filter_map(|pod| Some((self.overdue_at(pod)?, pod))).collect();
         unready.sort_by_key(|(time, _)| *time);
-        let enough = self.pods.len().div_ceil(2).max(self.standard.unready_before() + 1);
+        let enough = self.pods.len().div_ceil(2).max(self.tolerance.unready_before() + 1);
         match unready.get(enough - 1) {
-            Some((time, pod)) => Answer::from_time(Some(*time), self.standard.now, why_unready(pod)),
+            Some((time, pod)) => Answer::from_time(Some(*time), self.tolerance.now, why_unready(pod)),
             None => Answer::No,
         }
     }
@@ -78,7 +79,7 @@ impl Watch<'_> {
     fn is_unwell(&self, pod: &WorkloadPod) -> bool {
         !pod.pod.is_ready()
             && blocked_by(pod).is_none()
-            && !self.standard.is_restarting_as_before(pod, self.timing.deadline_seconds.into())
+            && !self.tolerance.is_restarting_as_before(pod, self.timing.deadline_seconds.into())
     }
 
     /// The same as `failure`, but only for trouble that began while the pods were at most `seconds` old.
@@ -100,17 +101,17 @@ impl Watch<'_> {
     pub fn recovery(&self) -> Answer<()> {
         const AT_LEAST_SECONDS: i64 = 10;
         let seconds = i64::from(self.timing.soak_seconds).clamp(AT_LEAST_SECONDS, CRASH_LOOP_SECONDS);
-        let mut times: Vec<_> = self.pods.iter().filter_map(|pod| self.standard.recovered_at(pod, seconds)).collect();
+        let mut times: Vec<_> = self.pods.iter().filter_map(|pod| self.tolerance.recovered_at(pod, seconds)).collect();
         times.sort_unstable();
         // A pod that has ended stays as it is, so it can't keep its workload from recovering.
         let unwell = self.pods.iter().filter(|pod| !pod.pod.has_ended() && self.is_unwell(pod)).count();
-        let needed = (times.len() + unwell).saturating_sub(self.standard.unready_before()).max(1);
-        Answer::from_time(times.get(needed - 1).copied(), self.standard.now, ())
+        let needed = (times.len() + unwell).saturating_sub(self.tolerance.unready_before()).max(1);
+        Answer::from_time(times.get(needed - 1).copied(), self.tolerance.now, ())
     }
 
     /// Whether any pod has been ready for this long.
     pub fn one_has_run_well(&self, seconds: i64) -> Answer<()> {
         let ready = self.pods.iter().filter(|pod| pod.pod.is_ready());
-        Answer::from_time(ready.map(|pod| pod.pod.readiness_since + seconds).min(), self.standard.now, ())
+        Answer::from_time(ready.map(|pod| pod.pod.readiness_since + seconds).min(), self.tolerance.now, ())
     }
 }

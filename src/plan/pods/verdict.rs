@@ -1,7 +1,7 @@
 //! Whether a rollout has left its workload worse than it was. It is judged by its pods, because a
 //! workload's own status calls a pod with no probe "rolled out" a moment before it crashes.
 
-use super::health::{Standard, blocked_by, why_unready};
+use super::health::{Tolerance, blocked_by, why_unready};
 use super::{Lineage, WorkloadPod, current};
 use crate::api::migration::{Failure, FailureCause, Progress};
 use crate::api::policy::Kind;
@@ -12,7 +12,7 @@ use crate::plan::StartsBlocked;
 
 /// A soak may start again this many times with a fresh deadline. Pods that turn unready more often are flapping.
 const INTERRUPTIONS_ALLOWED: u32 = 2;
-/// Pods that keep being replaced, and never become ready, get this many deadlines between them.
+/// Pods that keep being replaced, and never become ready, get this many deadlines in all.
 const DEADLINES_FOR_REPLACEMENTS: i64 = 3;
 
 /// What a rollout must achieve.
@@ -75,12 +75,12 @@ impl RolloutWait {
     }
 }
 
-/// One look at a workload's pods.
+/// Gives the verdict on one rollout, from its pods as they are now.
 #[derive(Clone, Copy)]
 pub struct Judge<'a> {
     pub workload: &'a Workload,
     pub pods: &'a [WorkloadPod<'a>],
-    pub standard: Standard<'a>,
+    pub tolerance: Tolerance<'a>,
     /// Time before this doesn't run down a deadline, because we could not see the pods.
     pub can_see_since: i64,
 }
@@ -109,14 +109,15 @@ impl<'a> Judge<'a> {
             // A pod that is ready, and was made long before we began to watch, may have crashed for other reasons.
             let is_long_running =
                 pod.pod.is_ready() && pod.pod.created < progress.started_at - self.time_allowed(progress);
-            self.standard.unexplained_crash(pod, if is_long_running { progress.started_at } else { i64::MIN })
+            self.tolerance.unexplained_crash(pod, if is_long_running { progress.started_at } else { i64::MIN })
         })
     }
 
     fn await_ready_pods(&self, progress: &mut Progress, soak_seconds: i32) -> Verdict {
-        let (now, needed) = (self.standard.now, self.new_pods_needed());
+        let (now, needed) = (self.tolerance.now, self.new_pods_needed());
         let ready = self.count_ready(|lineage| lineage == Lineage::Current);
-        let is_restarting = |pod: &WorkloadPod| self.standard.is_restarting_as_before(pod, self.time_allowed(progress));
+        let is_restarting =
+            |pod: &WorkloadPod| self.tolerance.is_restarting_as_before(pod, self.time_allowed(progress));
         let restarting = current(self.pods).filter(|pod| is_restarting(pod)).count() as i32;
         let has_relapse = current(self.pods).any(|pod| pod.pod.readiness == Readiness::NoLonger && !is_restarting(pod));
 
@@ -155,7 +156,7 @@ impl<'a> Judge<'a> {
     }
 
     fn wait_until(&self, deadline: i64, wait: RolloutWait, progress: &Progress) -> Verdict {
-        if self.standard.now < deadline {
+        if self.tolerance.now < deadline {
             return Verdict::Wait(wait);
         }
         let (cause, reason) = self.why_stalled();
@@ -170,14 +171,14 @@ impl<'a> Judge<'a> {
     /// How many pods were Ready before our change, or are wanted now if that is fewer.
     fn ready_before(&self) -> i32 {
         let desired = self.workload.status.desired;
-        self.standard.baseline.map_or(desired, |baseline| baseline.ready.min(desired))
+        self.tolerance.baseline.map_or(desired, |baseline| baseline.ready.min(desired))
     }
 
     fn new_pods_needed(&self) -> i32 {
         let status = &self.workload.status;
         let most = if status.on_delete { status.desired } else { status.pods_to_replace };
-        let spared = self.count_ready(|lineage| lineage == Lineage::Spared);
-        (self.ready_before() - spared).min(most).max(1)
+        let below_partition = self.count_ready(|lineage| lineage == Lineage::BelowPartition);
+        (self.ready_before() - below_partition).min(most).max(1)
     }
 
     /// The policy's deadline, with what the workload's own settings add to each step.
@@ -209,7 +210,7 @@ impl<'a> Judge<'a> {
         let unready = self.unready_new_pods().count();
         if let Some(pod) = self.unready_new_pods().find(|pod| blocked_by(pod).is_none()) {
             let has_ready_new_pod = self.count_ready(|lineage| lineage == Lineage::Current) > 0;
-            if has_ready_new_pod && unready <= self.standard.unready_before() {
+            if has_ready_new_pod && unready <= self.tolerance.unready_before() {
                 return (
                     FailureCause::Blocked,
                     format!("{}, though no more are unready than before", why_unready(pod)),

@@ -11,7 +11,7 @@ use crate::api::migration::{Entry, Migration, PodsOutcome};
 use crate::api::policy::Kind;
 use crate::inventory::rollout::Ending;
 use crate::inventory::workload::LinksField;
-use crate::plan::pods::probation::Watch;
+use crate::plan::pods::probation::PodGroup;
 use crate::plan::workload_plan::Admitted;
 use crate::plan::{Effects, PlanContext};
 
@@ -29,13 +29,13 @@ impl<'a> Advance<'_, 'a> {
         if !is_changed {
             return;
         }
-        let watch = self.watch(None);
+        let group = self.current_pods(None);
         self.admitted = Some(match &workload.status.ending {
             Some(Ending::Succeeded) => Admitted::Verified,
             Some(Ending::Failed { reason }) if workload.kind == Kind::Job => {
                 Admitted::Failing(format!("the Job failed ({reason})").into())
             }
-            _ => self.judge_changed_pods(&watch),
+            _ => self.judge_changed_pods(&group),
         });
     }
 
@@ -48,8 +48,8 @@ impl<'a> Advance<'_, 'a> {
             return None;
         }
         let changed = self.plan.pods.iter().filter(|pod| pod.pod.origin.is_changed_by_us).collect();
-        let watch = Watch { pods: changed, ..self.watch(None) };
-        let next = self.next_pods_outcome(&watch, outcome);
+        let group = PodGroup { pods: changed, ..self.current_pods(None) };
+        let next = self.next_pods_outcome(&group, outcome);
         let next = entry_for(workload, Migration::PodsChanged { outcome: next?, gone_since: None }, entry);
         Some(match (&next.migration, outcome) {
             (Migration::PodsChanged { outcome: PodsOutcome::Verified, .. }, _) => next,
@@ -59,8 +59,8 @@ impl<'a> Advance<'_, 'a> {
         })
     }
 
-    fn next_pods_outcome(&mut self, watch: &Watch, outcome: Option<&PodsOutcome>) -> Option<PodsOutcome> {
-        if watch.pods.is_empty() {
+    fn next_pods_outcome(&mut self, group: &PodGroup, outcome: Option<&PodsOutcome>) -> Option<PodsOutcome> {
+        if group.pods.is_empty() {
             return outcome.cloned().map(without_pods);
         }
         match outcome {
@@ -68,18 +68,19 @@ impl<'a> Advance<'_, 'a> {
                 self.admitted = Some(Admitted::Verified);
                 Some(PodsOutcome::Verified)
             }
-            Some(PodsOutcome::Failing { detail }) if self.conclude(watch.recovery()).is_none() => {
+            Some(PodsOutcome::Failing { detail }) if self.conclude(group.recovery()).is_none() => {
                 self.admitted = Some(Admitted::Failing(detail.clone()));
                 outcome.cloned()
             }
             _ => {
-                let admitted = self.judge_changed_pods(watch);
+                let admitted = self.judge_changed_pods(group);
                 self.admitted = Some(admitted.clone());
                 match (admitted, outcome) {
                     (Admitted::Failing(detail), _) => Some(PodsOutcome::Failing { detail }),
                     (_, Some(failed)) => Some(without_pods(failed.clone())),
                     (_, None) => {
-                        let has_run_well = self.conclude(watch.one_has_run_well(self.plan.seconds_to_prove_itself()));
+                        let has_run_well =
+                            self.conclude(group.one_has_run_well(self.plan.soak_and_probation_seconds()));
                         has_run_well.map(|()| PodsOutcome::Verified)
                     }
                 }
@@ -87,11 +88,11 @@ impl<'a> Advance<'_, 'a> {
         }
     }
 
-    fn judge_changed_pods(&mut self, watch: &Watch) -> Admitted {
-        if let Some(detail) = self.conclude(watch.early_failure(self.plan.seconds_on_trial())) {
+    fn judge_changed_pods(&mut self, group: &PodGroup) -> Admitted {
+        if let Some(detail) = self.conclude(group.early_failure(self.plan.early_failure_seconds())) {
             return Admitted::Failing(detail.into());
         }
-        match self.conclude(watch.one_has_run_well(watch.timing.soak_seconds.into())) {
+        match self.conclude(group.one_has_run_well(group.timing.soak_seconds.into())) {
             Some(()) => Admitted::Verified,
             None => Admitted::Unverified,
         }

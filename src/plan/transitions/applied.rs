@@ -68,7 +68,7 @@ impl Advance<'_, '_> {
             Outcome::NoPodsYet => self.no_pods_yet(entry),
             Outcome::OnProbation(probation) => self.on_probation(entry, probation),
             Outcome::Failing { probation, .. } => self.failing(entry, probation.as_ref()),
-            Outcome::TemplateOnly if !self.has_spared_pods() => self.move_to(self.start_observing(), entry),
+            Outcome::TemplateOnly if !self.may_have_old_pods() => self.move_to(self.start_observing(), entry),
             Outcome::TemplateOnly | Outcome::Unjudged => self.look_for_early_failure(entry),
             Outcome::DownAtLimit { .. } => self.down_at_limit(entry),
         })
@@ -87,17 +87,17 @@ impl Advance<'_, '_> {
     /// The scheduler decides whether a failure here is rolled back, since that takes a slot.
     fn on_probation(&mut self, entry: &Entry, probation: &Probation) -> Entry {
         let ends_at = probation.since.saturating_add(self.plan.probation_seconds());
-        let watch = self.watch(probation.baseline.as_deref());
+        let group = self.current_pods(probation.baseline.as_deref());
         let is_over = self.context.now() >= ends_at && self.context.can_see_pods();
         // The operator may have been away when the probation ended, and a failure from before then still counts.
-        let answer = watch.failure();
-        let is_in_doubt = matches!(answer, Answer::NotBefore(_)) || watch.have_crashed_lately();
-        let began_in_time = !is_over || watch.had_trouble_begun_by(|_| ends_at);
+        let answer = group.failure();
+        let is_in_doubt = matches!(answer, Answer::NotBefore(_)) || group.have_crashed_lately();
+        let began_in_time = !is_over || group.had_trouble_begun_by(|_| ends_at);
         if let Some(detail) = self.conclude(answer).filter(|_| began_in_time) {
             return self.move_to_failing(detail.into(), Some(probation.clone()), entry);
         }
         // Trouble that began on probation gets the time that it needs to prove itself.
-        let overtime = i64::from(watch.timing.deadline_seconds).max(CRASH_LOOP_SECONDS);
+        let overtime = i64::from(group.timing.deadline_seconds).max(CRASH_LOOP_SECONDS);
         let until = if is_over && is_in_doubt && began_in_time { ends_at.saturating_add(overtime) } else { ends_at };
         if self.context.now() < until {
             self.effects.replan_by(until);
@@ -120,14 +120,14 @@ impl Advance<'_, '_> {
     }
 
     fn has_recovered(&mut self, baseline: Option<&Baseline>) -> bool {
-        let watch = self.watch(baseline);
-        let is_failing = matches!(watch.failure(), Answer::Yes(_));
-        self.conclude(watch.recovery()).is_some() && !is_failing
+        let group = self.current_pods(baseline);
+        let is_failing = matches!(group.failure(), Answer::Yes(_));
+        self.conclude(group.recovery()).is_some() && !is_failing
     }
 
     /// These states have no clock of their own, so each pod's age stands in for a probation.
     fn look_for_early_failure(&mut self, entry: &Entry) -> Entry {
-        match self.conclude(self.watch(None).early_failure(self.plan.seconds_on_trial())) {
+        match self.conclude(self.current_pods(None).early_failure(self.plan.early_failure_seconds())) {
             Some(detail) => self.move_to_failing(detail.into(), None, entry),
             None => entry.clone(),
         }
@@ -178,7 +178,7 @@ impl Advance<'_, '_> {
         let status = &self.workload.status;
         Migration::Applied(if status.desired == 0 {
             Outcome::NoPodsYet
-        } else if status.pods_to_replace < status.desired && self.has_spared_pods() {
+        } else if status.pods_to_replace < status.desired && self.may_have_old_pods() {
             Outcome::TemplateOnly
         } else if self.plan.probation_seconds() == 0 {
             Outcome::Verified
@@ -187,7 +187,7 @@ impl Advance<'_, '_> {
         })
     }
 
-    fn has_spared_pods(&self) -> bool {
+    fn may_have_old_pods(&self) -> bool {
         let status = &self.workload.status;
         !status.is_observed || status.updated < status.desired
     }

@@ -5,9 +5,9 @@ use crate::api::baseline::Baseline;
 use crate::api::migration::{Change, Entry, Hold, Migration, Outcome, Progress};
 use crate::api::policy::Kind;
 use crate::plan::Action;
-use crate::plan::pods::health::Standard;
+use crate::plan::pods::health::Tolerance;
 use crate::plan::pods::jobs;
-use crate::plan::pods::probation::{Answer, Watch};
+use crate::plan::pods::probation::{Answer, PodGroup};
 use crate::plan::pods::verdict::{Goal, Judge, RolloutWait, Verdict};
 use crate::plan::workload_plan::Admitted;
 
@@ -86,11 +86,11 @@ impl<'s, 'a> Advance<'s, 'a> {
     {
         let now = self.context.now();
         let can_see_since = self.context.operator().map_or(now, |operator| operator.can_see_since);
-        let standard = Standard::for_pods(self.plan.pods, baseline, now);
-        Judge { workload: self.workload, pods: self.plan.pods, standard, can_see_since }
+        let tolerance = Tolerance::for_pods(self.plan.pods, baseline, now);
+        Judge { workload: self.workload, pods: self.plan.pods, tolerance, can_see_since }
     }
 
-    pub(super) fn watch<'b>(&self, baseline: Option<&'b Baseline>) -> Watch<'b>
+    pub(super) fn current_pods<'b>(&self, baseline: Option<&'b Baseline>) -> PodGroup<'b>
     where
         'a: 'b,
     {
@@ -109,7 +109,9 @@ impl<'s, 'a> Advance<'s, 'a> {
             }
             // Under `concurrencyPolicy: Replace`, a Job may never last long enough to be marked as failed.
             Migration::Applied(Outcome::NoPodsYet) | Migration::Observing(_) if self.workload.kind == Kind::CronJob => {
-                return jobs::keeps_failing(self.plan.runs).or_else(|| self.watch(None).crash_loop()).map(Into::into);
+                return jobs::keeps_failing(self.plan.runs)
+                    .or_else(|| self.current_pods(None).crash_loop())
+                    .map(Into::into);
             }
             // A paused rollout gets no verdict, because no patch could roll it back.
             Migration::Rolling { change: Change::Disable, terms, .. } if self.workload.paused => {
@@ -120,10 +122,10 @@ impl<'s, 'a> Advance<'s, 'a> {
             _ => return None,
         };
         // The ledger can't store a failure for these states, so each plan looks for it afresh.
-        let watch = self.watch(baseline);
-        let detail = watch.crash_loop()?;
+        let group = self.current_pods(baseline);
+        let detail = group.crash_loop()?;
         // This asks for a plan at the time when it may have recovered.
-        self.conclude(watch.recovery());
+        self.conclude(group.recovery());
         Some(detail.into())
     }
 
