@@ -1,4 +1,4 @@
-//! Pods and Jobs that fail after the webhook has changed them. `node/failing.rs` has the workloads that we patch.
+//! Failing Pods and Jobs, where no real container is needed. `node/failing.rs` has the workloads that we patch.
 
 use serde_json::{Value, json};
 
@@ -42,4 +42,17 @@ fn once_a_changed_pod_has_failed_the_webhook_leaves_its_successors_alone_until_a
     let message = env.wait_for_state("db", "Skipped/Owned");
     env.kubectl(message.split_once("To try once more: kubectl ").unwrap().1);
     wait_eq("the next pod's links", links_of_next_pod, Some(false));
+}
+
+#[test]
+fn diagnose_takes_no_evicted_pod_for_a_failure() {
+    let env = TestEnv::new("evicted-pod");
+    env.deploy([deployment("web")]);
+    let pod = env.pods("web").remove(0);
+    let killed = json!({"ready": false, "state": {"running": null, "terminated": {"exitCode": 137}}});
+    let container = pod["status"]["containerStatuses"][0].clone().with(killed);
+    let status = json!({"status": {"phase": "Failed", "reason": "Evicted", "containerStatuses": [container]}});
+    env.patch(&format!("{}/status", pod.reference()), status);
+    let report = env.servicelinks("diagnose deploy/web -o json");
+    assert_eq!((report.code, report.json()["verdict"].text()), (0, "NotFailing"), "{report:?}");
 }

@@ -225,3 +225,12 @@ fn pods_that_come_and_go_leave_the_steady_digest_as_it_is() {
     assert_ne!(digest(namespace_with([looping_pod("p").changed_by_our_webhook().bare()])), quiet);
     assert_ne!(digest(namespace_with([service("db")])), quiet);
 }
+
+#[test]
+fn changed_pods_are_judged_where_a_canary_controls_their_deployment() {
+    let target = json!({"targetRef": {"kind": "Deployment", "name": "web"}});
+    let canary =
+        json!({"apiVersion": "flagger.app/v1beta1", "kind": "Canary", "metadata": {"name": "c"}, "spec": target});
+    let setup = web().beside(canary).pods([looping_pod("web-0").changed_by_our_webhook()]);
+    assert_eq!(state_in(&setup.plan()), "Applied/Failing");
+}

@@ -195,3 +195,9 @@ fn a_failed_job_takes_no_slot_and_counts_as_no_failure() {
     assert_eq!(plan.summary.demand.usage, Usage::default());
     assert!(plan.report.workloads[0].message.contains("Job web-950 failed (BackoffLimitExceeded)"));
 }
+
+#[test]
+fn a_failure_stays_in_sight_if_its_restore_is_skipped() {
+    let failing = off_in("Applied(Failing)").pods([looping_pod("web-0")]).mode("Restore");
+    assert_eq!(state_in(&failing.strategy("Recreate").plan()), "Applied/Failing");
+}

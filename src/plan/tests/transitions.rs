@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::pods::*;
 use super::setup::*;
+use crate::api::ledger::tests::stored_states;
 use crate::api::{CHANGED, RETURNED};
 
 /// Under `Audit` nothing starts, so a case shows one transition alone.
@@ -159,6 +160,8 @@ fn from_rolling_a_restore_or_a_return() {
 fn from_an_undo() {
     let intended = || off_in("UndoIntended(Disable)");
     let stuck = crashing_pod("web-1").old();
+    let no_baseline =
+        merged(stored_states()["Undoing(Disable) after a block"].clone(), json!({"run": {"baseline": null}}));
     let blocked = |second: TestPod| {
         web().stateful_set().in_state("Undoing(Disable) after a block").pods([ready_pod("web-0"), second])
     };
@@ -185,6 +188,11 @@ fn from_an_undo() {
         (
             "of a block, at OverLimit, where that pod could never start",
             blocked(waiting_pod("web-1", "ErrImagePull")).over_limit().after_a_pass().at(9000),
+            "Held(RolledBack)",
+        ),
+        (
+            "of a block, with no baseline to return to",
+            blocked(waiting_pod("web-1", "ErrImagePull")).stored_as(no_baseline).after_a_pass().at(9000),
             "Held(RolledBack)",
         ),
         ("of a block, with every pod back", blocked(ready_pod("web-1")), "Held(RolledBack)"),
