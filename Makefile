@@ -6,7 +6,7 @@ HOST = $(shell rustc --print host-tuple)
 E2E := cargo test --locked --test e2e -- --test-threads 5
 # This test runs alone. Beside others, the unoptimized operator can't read a page of its huge ConfigMaps in the
 # minute that the API server allows.
-WORST_NAMESPACE_TEST := limits::a_namespace_of_the_worst_objects_hurts_no_other
+WORST_NAMESPACE_TEST := cli::limits::a_namespace_of_the_worst_objects_hurts_no_other
 # The tests that read the corpus are ignored unless there is one. The other ignored tests have targets of their own.
 CONTROL_PLANE_TESTS := $(E2E) --skip $(WORST_NAMESPACE_TEST) \
 	$(if $(SERVICELINKS_CORPUS),--include-ignored --skip node:: --skip apps:: --skip packaging::cargo_install)

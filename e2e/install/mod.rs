@@ -1,0 +1,5 @@
+//! The chart and the packages, and upgrades from earlier releases.
+
+mod chart;
+mod packaging;
+mod upgrade;
