@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes binaries, a krew manifest, an image and the chart under this repository's name.
+# A tag such as v0.2.0 publishes binaries, a krew manifest, an image and the chart under this repository's name.
 name: release
 on:
   push:

@@ -9,8 +9,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -30,8 +30,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 ---
 # Source: servicelinks/templates/webhook.yaml
 # Made here, empty, so that the operator needs no right to create Secrets.
@@ -43,8 +43,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
   namespace: servicelinks
 
 ---
@@ -57,8 +57,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 rules:
   - {apiGroups: [""], resources: [namespaces, services, configmaps], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, watch]}
@@ -100,8 +100,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [servicelinks.dev]
@@ -118,8 +118,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 rules:
   - apiGroups: [servicelinks.dev]
     resources: [servicelinkpolicies, clusterservicelinkpolicies]
@@ -135,8 +135,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: servicelinks}
 subjects:
   - {kind: ServiceAccount, name: servicelinks, namespace: servicelinks}
@@ -151,8 +151,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
@@ -171,8 +171,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: servicelinks}
 subjects:
   - {kind: ServiceAccount, name: servicelinks, namespace: servicelinks}
@@ -187,8 +187,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 spec:
   selector:
     app.kubernetes.io/name: servicelinks
@@ -207,8 +207,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
 spec:
   replicas: 2
   selector:
@@ -221,8 +221,8 @@ spec:
         app.kubernetes.io/instance: servicelinks
         app.kubernetes.io/managed-by: kustomize
         app.kubernetes.io/name: servicelinks
-        app.kubernetes.io/version: 0.1.0
-        helm.sh/chart: servicelinks-0.1.0
+        app.kubernetes.io/version: 0.2.0
+        helm.sh/chart: servicelinks-0.2.0
     spec:
       enableServiceLinks: false
       serviceAccountName: servicelinks
@@ -231,7 +231,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
-          image: "servicelinks:0.1.0"
+          image: "servicelinks:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -274,8 +274,8 @@ metadata:
     app.kubernetes.io/instance: servicelinks
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: servicelinks
-    app.kubernetes.io/version: 0.1.0
-    helm.sh/chart: servicelinks-0.1.0
+    app.kubernetes.io/version: 0.2.0
+    helm.sh/chart: servicelinks-0.2.0
   annotations: {"admissions.enforcer/disabled":"true"}
 webhooks:
   - name: links.servicelinks.dev

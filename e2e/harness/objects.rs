@@ -159,9 +159,11 @@ pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
-/// A policy named `links`, which selects every kind that can be patched and has no soak.
+/// A policy named `links`, which selects every kind that can be patched, has no soak, and waits for no image
+/// to be read.
 pub fn policy(mode: &str) -> Value {
-    let spec = json!({"mode": mode, "kinds": ["Deployment", "StatefulSet", "DaemonSet", "CronJob"], "rollout": {"soakSeconds": 0}});
+    let kinds = ["Deployment", "StatefulSet", "DaemonSet", "CronJob"];
+    let spec = json!({"mode": mode, "images": "Optional", "kinds": kinds, "rollout": {"soakSeconds": 0}});
     json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkPolicy", "metadata": {"name": "links"}, "spec": spec})
 }
 

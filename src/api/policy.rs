@@ -51,7 +51,7 @@ pub struct PolicySpec {
     /// Of several policies that select a workload, the highest priority governs it, then the first by name.
     #[serde(default)]
     pub priority: i32,
-    /// Optional uses the ServiceLinkImages that there are. Required changes a workload only once all its images have been read whole.
+    /// Required changes a workload only once all its images have been read whole, by `servicelinks images --publish`. Optional also changes one whose images nobody has read, which may break it unnoticed.
     #[serde(default)]
     pub images: Images,
     /// The pace of the migration, and when a change counts as failed.
@@ -80,7 +80,7 @@ impl PolicySpec {
             kinds: default_kinds(),
             workload_selector: Selector::default(),
             priority: 0,
-            images: Images::Optional,
+            images: Images::default(),
             rollout: Rollout::default(),
             thresholds: Thresholds::default(),
             sysctls: Sysctls::default(),
@@ -133,8 +133,8 @@ pub enum Mode {
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq)]
 pub enum Images {
-    #[default]
     Optional,
+    #[default]
     Required,
 }
 

@@ -99,10 +99,11 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               images:
-                default: Optional
+                default: Required
                 description: >-
-                  Optional uses the ServiceLinkImages that there are. Required changes a workload
-                  only once all its images have been read whole.
+                  Required changes a workload only once all its images have been read whole, by
+                  `servicelinks images --publish`. Optional also changes one whose images nobody
+                  has read, which may break it unnoticed.
                 enum:
                 - Optional
                 - Required
@@ -603,10 +604,11 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               images:
-                default: Optional
+                default: Required
                 description: >-
-                  Optional uses the ServiceLinkImages that there are. Required changes a workload
-                  only once all its images have been read whole.
+                  Required changes a workload only once all its images have been read whole, by
+                  `servicelinks images --publish`. Optional also changes one whose images nobody
+                  has read, which may break it unnoticed.
                 enum:
                 - Optional
                 - Required

@@ -310,7 +310,7 @@ impl World {
                 "apiVersion": "servicelinks.dev/v1alpha1",
                 "kind": "ServiceLinkPolicy",
                 "metadata": {"namespace": "shop", "name": "p", "uid": "p", "generation": version, "resourceVersion": version.to_string()},
-                "spec": {"mode": mode, "kinds": Kind::ALL, "rollout": rollout},
+                "spec": {"mode": mode, "images": "Optional", "kinds": Kind::ALL, "rollout": rollout},
             })
         });
         match &cluster.policy {

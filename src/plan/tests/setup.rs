@@ -24,7 +24,7 @@ pub const NOW: i64 = 1010;
 pub fn policy(spec: Value) -> Value {
     let policy =
         json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkPolicy", "metadata": {"name": "p"}});
-    let defaults = json!({"mode": "Enforce", "kinds": Kind::ALL, "rollout": {"soakSeconds": 0}});
+    let defaults = json!({"mode": "Enforce", "images": "Optional", "kinds": Kind::ALL, "rollout": {"soakSeconds": 0}});
     merged(policy, json!({"spec": merged(defaults, spec)}))
 }
 
