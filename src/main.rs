@@ -3,18 +3,22 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
-mod admission;
 mod api;
 mod checks;
 mod cli;
-mod cluster;
-mod controller;
+mod client;
+mod health;
 mod images;
+mod ingest;
 mod inventory;
 mod links;
 mod manifests;
-mod plan;
-mod telemetry;
+mod migration;
+mod operator;
+mod policy;
+mod report;
+#[cfg(test)]
+mod tests;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -8,18 +8,26 @@
 mod api;
 #[path = "../../src/checks/mod.rs"]
 mod checks;
-#[path = "../../src/cluster/mod.rs"]
-mod cluster;
+#[path = "../../src/client/mod.rs"]
+mod client;
 #[path = "../harness/mod.rs"]
 mod harness;
+#[path = "../../src/health/mod.rs"]
+mod health;
+#[path = "../../src/ingest/mod.rs"]
+mod ingest;
 #[path = "../../src/inventory/mod.rs"]
 mod inventory;
 #[path = "../../src/links/mod.rs"]
 mod links;
-#[path = "../../src/plan/mod.rs"]
-mod plan;
-#[path = "../../src/telemetry/mod.rs"]
-mod telemetry;
+#[path = "../../src/migration/mod.rs"]
+mod migration;
+#[path = "../../src/operator/mod.rs"]
+mod operator;
+#[path = "../../src/policy/mod.rs"]
+mod policy;
+#[path = "../../src/report/mod.rs"]
+mod report;
 
 mod drive;
 mod estimate;
@@ -27,10 +35,10 @@ mod fixture;
 mod footprint;
 mod images;
 mod measure;
-mod migration;
 mod offline;
 mod pod_fixture;
 mod pods;
+mod rollouts;
 mod wide;
 mod worst;
 
@@ -40,8 +48,8 @@ const PARTS: [(&str, fn()); 13] = [
     ("fixture", footprint::fixture),
     ("pods", pods::pods),
     ("config-maps", footprint::config_maps),
-    ("rate", migration::rate),
-    ("owners", migration::owners),
+    ("rate", rollouts::rate),
+    ("owners", rollouts::owners),
     ("estimate", estimate::estimate),
     ("wide", wide::wide),
     ("worst", worst::worst),

@@ -7,17 +7,20 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::cluster::clock::SystemClock;
-use crate::cluster::{Cache, list};
+use crate::client::list;
 use crate::fixture::{STANDARD, Shape};
 use crate::harness::objects::Manifest;
 use crate::harness::{binary, run};
 use crate::inventory::resource::Resource;
 use crate::measure::{mebibytes, quantile, row, scratch, seconds};
-use crate::plan::budget::ClusterBudget;
-use crate::plan::{Input, Settings, plan};
+use crate::migration::Input;
+use crate::migration::budget::ClusterBudget;
+use crate::operator::clock::SystemClock;
+use crate::operator::telemetry::metrics::Metrics;
+use crate::operator::watches::Cache;
 use crate::pod_fixture::with_running_pods;
-use crate::telemetry::metrics::Metrics;
+use crate::policy::Settings;
+use crate::report::plan;
 
 /// Seconds and peak MiB, the median of three.
 fn scan_file(shape: Shape, as_list: bool) -> (f64, f64) {

@@ -1,11 +1,8 @@
 //! The public contract: the custom resources, and the names that appear in them.
 
-pub mod baseline;
-pub mod error;
 pub mod finding;
 pub mod image;
 pub mod ledger;
-pub mod migration;
 pub mod policy;
 pub mod report;
 pub mod rule_set;
@@ -20,9 +17,9 @@ use serde::Serialize;
 /// Marks a workload whose `false` we set. Never put on the template, where it would be drift.
 pub const CHANGED: &str = "servicelinks.dev/changed";
 /// The value of `CHANGED` once admission has given links back to a release that needs one.
-pub const RETURNED: &str = "returned";
+pub const RESTORED_FOR_DEPENDENCY: &str = "returned";
 /// Its value once admission has taken our field out of an owner's return to an earlier revision.
-pub const REVERTED: &str = "reverted";
+pub const RESTORED_FOR_UNDO: &str = "reverted";
 /// On the operator's own Namespace, `"true"` stops every new change.
 pub const BRAKE: &str = "servicelinks.dev/brake";
 /// An owner's "hands off".

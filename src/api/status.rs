@@ -11,7 +11,7 @@ use super::report::{Level, State};
 #[schemars(extend("default" = {}))]
 pub struct PolicyStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: PolicyProgress,
     /// The Services that give links.
     pub services: Option<i64>,
     /// The variables that turning links off would remove from a container.
@@ -28,7 +28,7 @@ pub struct PolicyStatus {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterPolicyStatus {
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: PolicyProgress,
     /// How many namespaces the policy selects.
     pub namespaces: Option<i64>,
     /// The first 100 of those that, by their names, belong to a distribution, a cloud provider or an add-on.
@@ -37,7 +37,7 @@ pub struct ClusterPolicyStatus {
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
-pub struct Progress {
+pub struct PolicyProgress {
     /// The generation that this status describes; -1 until the operator has seen the policy.
     #[serde(default = "unseen")]
     pub observed_generation: i64,

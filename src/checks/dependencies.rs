@@ -5,7 +5,7 @@ use super::{Analysis, CheckedContainer, Scope};
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::inventory::workload::Workload;
 use crate::links::Str;
-use crate::links::references::Usage;
+use crate::links::references::NameUse;
 use crate::links::services::API_SERVER;
 use crate::links::variables::{is_bare_name, splits};
 
@@ -50,8 +50,8 @@ pub enum Link {
 
 impl Link {
     /// `None` if turning links off can't take this name away.
-    pub(super) fn of(name: &str, usage: Usage, scope: &Scope) -> Option<Self> {
-        if usage == Usage::Built {
+    pub(super) fn of(name: &str, usage: NameUse, scope: &Scope) -> Option<Self> {
+        if usage == NameUse::Built {
             return Some(Self::Built);
         }
         // `splits` gives the shorter Service first, so where two give the name, it is found as a strong one.
@@ -59,7 +59,7 @@ impl Link {
             let (is_bare, service) = (is_bare_name(name, service), service.into());
             return Some(if is_bare { Self::Bare { service } } else { Self::Strong { service } });
         }
-        let is_strong = usage == Usage::Url || splits(name).any(|(_, suffix)| suffix != "_PORT");
+        let is_strong = usage == NameUse::Url || splits(name).any(|(_, suffix)| suffix != "_PORT");
         let is_explained =
             splits(name).any(|(service, _)| service == API_SERVER || scope.namespace.unlinked.contains(&service));
         (is_strong && !is_explained).then_some(Self::Absent)
@@ -99,7 +99,7 @@ pub(super) fn add(checked: &CheckedContainer, reference: &Reference, link: Link,
             Place::KnownImage(known) => {
                 format!("Container {container} runs {}, which has been reported to read", known.program)
             }
-            _ if reference.usage == Usage::OfNamedService => {
+            _ if reference.usage == NameUse::OfNamedService => {
                 format!("Container {container} is given a Service's name, from which programs by convention build")
             }
             _ => format!("Container {container} refers to"),
@@ -118,8 +118,8 @@ pub(super) fn check_annotations(scope: &Scope, workload: &Workload, has_links: b
     for mention in &workload.template.annotation_mentions {
         let Some(usage) = mention.usage.filter(|_| analysis.take_steps(1)) else { return };
         let is_needed = |link: &Link| match link {
-            Link::Bare { .. } => matches!(usage, Usage::Url | Usage::Named | Usage::Defaulted),
-            _ => !matches!(usage, Usage::Overwritten | Usage::Setting),
+            Link::Bare { .. } => matches!(usage, NameUse::Url | NameUse::Named | NameUse::Defaulted),
+            _ => !matches!(usage, NameUse::Overwritten | NameUse::Setting),
         };
         let Some(link) = Link::of(&mention.name, usage, scope).filter(is_needed) else { continue };
         let dependency = Dependency {

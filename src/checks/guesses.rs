@@ -43,7 +43,7 @@ const MAX_CANDIDATES: usize = 8;
 
 /// Why a container may misread a Service's `X_PORT` link.
 #[derive(Clone, Copy)]
-enum Evidence<'a> {
+enum CollisionEvidence<'a> {
     /// The program reads every variable that matches this pattern, so setting one of them in `env` is no cure.
     ReadsPrefix(&'a KnownProgram, &'a str),
     ReadsVariable(&'a KnownProgram),
@@ -54,7 +54,7 @@ enum Evidence<'a> {
     GenericName,
 }
 
-impl Evidence<'_> {
+impl CollisionEvidence<'_> {
     fn severity(self) -> Severity {
         if matches!(self, Self::ReadsPrefix(..) | Self::ReadsVariable(_)) { Severity::Warning } else { Severity::Note }
     }
@@ -84,27 +84,27 @@ pub(super) fn check(checked: &CheckedContainer, bare_names: &BareNames, analysis
         guesser.check_known_program(known);
     }
     let image_name = known_images::short_name(&container.image);
-    guesser.report(image_name, Evidence::ImageName);
+    guesser.report(image_name, CollisionEvidence::ImageName);
     // Part of the name counts too: `paperless-ngx` reads PAPERLESS_PORT, and `cp-kafka-rest` reads KAFKA_REST_PORT.
     for (hyphen, _) in image_name.match_indices('-').take(MAX_CANDIDATES) {
-        guesser.report(&image_name[..hyphen], Evidence::ImageName);
-        guesser.report(&image_name[hyphen + 1..], Evidence::ImageName);
+        guesser.report(&image_name[..hyphen], CollisionEvidence::ImageName);
+        guesser.report(&image_name[hyphen + 1..], CollisionEvidence::ImageName);
     }
     if scope.guesses_widely {
         let is_main = !container.is_init && container.index == 0;
         let own_services = scope.links.services_selecting(&checked.workload.template.labels);
         let own_services = Vec::from_iter(own_services.take(if is_main { MAX_CANDIDATES } else { 0 }));
         for service in &own_services {
-            guesser.report(service, Evidence::OwnService);
+            guesser.report(service, CollisionEvidence::OwnService);
         }
         for name in [image_name].into_iter().chain(own_services) {
             for service in scope.links.services_with_prefix(name).take(MAX_CANDIDATES) {
-                guesser.report(service, Evidence::Sibling(name));
+                guesser.report(service, CollisionEvidence::Sibling(name));
             }
         }
     }
     for service in &scope.generic_services {
-        guesser.report(service, Evidence::GenericName);
+        guesser.report(service, CollisionEvidence::GenericName);
     }
 }
 
@@ -120,22 +120,23 @@ impl Guesser<'_> {
         for variable in &known.variables {
             if let Some(prefix) = variable.strip_suffix("_*") {
                 for service in links.services_with_prefix(&prefix.to_ascii_lowercase()).take(MAX_CANDIDATES) {
-                    self.report(service, Evidence::ReadsPrefix(known, variable));
+                    self.report(service, CollisionEvidence::ReadsPrefix(known, variable));
                 }
             } else {
                 for (service, _) in splits(variable) {
-                    self.report(&service, Evidence::ReadsVariable(known));
+                    self.report(&service, CollisionEvidence::ReadsVariable(known));
                 }
             }
         }
     }
 
     /// Adds a finding, if the namespace has this Service and its `X_PORT` link can harm the container.
-    fn report(&mut self, service: &str, evidence: Evidence) {
+    fn report(&mut self, service: &str, evidence: CollisionEvidence) {
         let checked = self.checked;
         let Some(value) = checked.scope.links.get(service).and_then(|linked| linked.value("_PORT")) else { return };
         let variable = format!("{}_PORT", to_env_name(service));
-        let cure = if matches!(evidence, Evidence::ReadsPrefix(..)) { Cure::TurnLinksOff } else { Cure::Either };
+        let cure =
+            if matches!(evidence, CollisionEvidence::ReadsPrefix(..)) { Cure::TurnLinksOff } else { Cure::Either };
         if cure == Cure::Either && (checked.sets(&variable) || self.bare_names.is_overwritten(&variable)) {
             return;
         }

@@ -23,7 +23,7 @@ pub(super) fn check(checked: &CheckedContainer, bare_names: &BareNames, analysis
         if !analysis.take_steps(checked.steps_for_a_word()) {
             return;
         }
-        let evidence = Evidence { checked, name };
+        let evidence = NameInImage { checked, name };
         if let Some(service) = checked.scope.cut_service_of(&format_compact!("{}{}", name.prefix, name.suffix)) {
             let cause =
                 || format!("Its image may name a port of Service {service}, which has more ports than are kept.");
@@ -50,12 +50,12 @@ pub(super) fn check(checked: &CheckedContainer, bare_names: &BareNames, analysis
 }
 
 /// One name in one container's image.
-struct Evidence<'a> {
+struct NameInImage<'a> {
     checked: &'a CheckedContainer<'a>,
     name: &'a FoundName,
 }
 
-impl Evidence<'_> {
+impl NameInImage<'_> {
     fn add_dependency(&self, link: Link, variable: Str, analysis: &mut Analysis) {
         let CheckedContainer { container, has_links, .. } = *self.checked;
         let file = &self.name.file;

@@ -3,14 +3,11 @@
 mod collisions;
 mod dependencies;
 pub mod diagnosis;
-mod fields;
+pub mod fields;
 mod guesses;
 mod images;
-pub mod ingest;
 mod known_images;
 pub mod namespace;
-pub mod other_kinds;
-pub mod oversize;
 mod references;
 pub mod sysctls;
 mod unresolved;

@@ -12,14 +12,14 @@ use crate::inventory::config_map::{ConfigMap, Key};
 use crate::inventory::config_map_uses::{Access, ConfigMapUse, SourceKind};
 use crate::inventory::mentions::{Expansion, Mention};
 use crate::links::Str;
-use crate::links::references::Usage;
+use crate::links::references::NameUse;
 use crate::links::services::API_SERVER;
 use crate::links::variables::splits;
 
 /// One use of a name that the container does not set itself.
 pub(super) struct Reference<'a> {
     pub name: &'a Str,
-    pub usage: Usage,
+    pub usage: NameUse,
     /// The path within the container.
     pub field: &'a str,
     pub place: Place<'a>,
@@ -73,8 +73,8 @@ impl<'a> Reference<'a> {
 
     pub fn basis(&self) -> Basis {
         match (self.place, self.usage) {
-            (Place::KnownImage(_), _) | (_, Usage::OfNamedService) => Basis::Hint,
-            (Place::NamedConfigMap { .. }, _) | (_, Usage::Aside) => Basis::Mention,
+            (Place::KnownImage(_), _) | (_, NameUse::OfNamedService) => Basis::Hint,
+            (Place::NamedConfigMap { .. }, _) | (_, NameUse::Aside) => Basis::Mention,
             // The operator never reads Secrets, and `scan` must not expect more of it.
             (Place::Given { used, .. }, _) if used.kind == SourceKind::Secret => Basis::Mention,
             (Place::Spec | Place::Given { .. }, _) => Basis::Reference,
@@ -82,7 +82,7 @@ impl<'a> Reference<'a> {
     }
 
     pub fn is_sure_to_be_read(&self) -> bool {
-        !matches!(self.usage, Usage::Aside | Usage::OfNamedService)
+        !matches!(self.usage, NameUse::Aside | NameUse::OfNamedService)
             && !matches!(self.place, Place::NamedConfigMap { .. })
             && self.reach() != Reach::Unused
     }
@@ -129,13 +129,13 @@ impl<'a> BareNames<'a> {
     fn new(references: &[Reference<'a>]) -> Self {
         let mut names = Self::default();
         for reference in references.iter().filter(|reference| reference.reach() != Reach::Unused) {
-            if reference.usage == Usage::Overwritten && reference.is_in_start_script() {
+            if reference.usage == NameUse::Overwritten && reference.is_in_start_script() {
                 names.overwritten.insert(reference.name, reference.text());
             }
-            if reference.usage == Usage::Url {
+            if reference.usage == NameUse::Url {
                 names.taken_apart.insert(reference.name);
             }
-            if reference.usage.is_number() || reference.usage == Usage::Placeholder {
+            if reference.usage.is_number() || reference.usage == NameUse::Placeholder {
                 names.numbers.insert(reference.name);
             }
         }
@@ -206,7 +206,7 @@ fn gather<'a>(checked: &CheckedContainer<'a>, analysis: &mut Analysis) -> Vec<Re
     for known in known_images::programs_in(&container.image) {
         for name in known.needs.iter().filter(|name| !checked.sets(name)) {
             let place = Place::KnownImage(known);
-            found.push(Reference { name, usage: Usage::Named, field: "image", place, is_expanded: false });
+            found.push(Reference { name, usage: NameUse::Named, field: "image", place, is_expanded: false });
         }
     }
     found
@@ -226,13 +226,13 @@ fn gather_key<'a>(
     }
     let access = if let Place::Given { used, .. } = place { Some(&used.access) } else { None };
     let is_variable = matches!(access, Some(Access::KeysAsVariables | Access::ValuesAsVariables));
-    let unexpanded = key.words.iter().filter(|word| is_variable && word.usage == Usage::Unexpanded);
+    let unexpanded = key.words.iter().filter(|word| is_variable && word.usage == NameUse::Unexpanded);
     let unexpanded = HashSet::<&Str>::from_iter(unexpanded.map(|word| &word.name));
     for word in &key.words {
         let counts = match word.usage {
-            Usage::Unexpanded => is_variable,
-            Usage::OfNamedService => is_variable && !checked.sets(&word.name),
-            Usage::PortOfHost => access == Some(&Access::KeysAsVariables) && !checked.sets(&word.name),
+            NameUse::Unexpanded => is_variable,
+            NameUse::OfNamedService => is_variable && !checked.sets(&word.name),
+            NameUse::PortOfHost => access == Some(&Access::KeysAsVariables) && !checked.sets(&word.name),
             // What stays as text can't collide.
             usage if usage.is_number() && unexpanded.contains(&word.name) && !word.name.ends_with("_SERVICE_PORT") => {
                 false
@@ -280,10 +280,10 @@ fn is_shadowed(checked: &CheckedContainer, mention: &Mention) -> bool {
 
 fn judge(checked: &CheckedContainer, reference: &Reference, bare_names: &BareNames, analysis: &mut Analysis) {
     let (scope, name, usage) = (checked.scope, reference.name, reference.usage);
-    if usage == Usage::Unexpanded {
+    if usage == NameUse::Unexpanded {
         return unresolved::report_value_of_config_map(checked, reference, analysis);
     }
-    let is_about_bare_name = matches!(usage, Usage::Overwritten | Usage::Setting | Usage::PortOfHost);
+    let is_about_bare_name = matches!(usage, NameUse::Overwritten | NameUse::Setting | NameUse::PortOfHost);
     let link = match Link::of(name, usage, scope) {
         Some(link @ Link::Bare { .. }) => link,
         _ if is_about_bare_name => return,
@@ -303,13 +303,13 @@ fn judge(checked: &CheckedContainer, reference: &Reference, bare_names: &BareNam
     let is_dependency = match &link {
         Link::Bare { service } => {
             check_collision(checked, reference, service, bare_names, analysis);
-            let may_want_url = matches!(usage, Usage::Named | Usage::Defaulted)
+            let may_want_url = matches!(usage, NameUse::Named | NameUse::Defaulted)
                 && !bare_names.numbers.contains(name.as_str())
                 && !bare_names.is_overwritten_for(reference);
-            usage == Usage::Url || may_want_url
+            usage == NameUse::Url || may_want_url
         }
         // A program that is told the name of its own Service wants it for a label, a certificate or finding its peers.
-        Link::Strong { service } if usage == Usage::OfNamedService => !checked.is_selected_by(service),
+        Link::Strong { service } if usage == NameUse::OfNamedService => !checked.is_selected_by(service),
         Link::Absent => reference.basis() != Basis::Hint,
         // A mere piece of a name is too weak to count in a script that the container doesn't run.
         Link::Built => reference.reach() != Reach::Unused,
@@ -324,7 +324,7 @@ fn is_expanded_from_absent_service(checked: &CheckedContainer, reference: &Refer
     let is_explained =
         |(service, _): (Str, &str)| service == API_SERVER || checked.scope.namespace.unlinked.contains(&service);
     reference.is_expanded
-        && reference.usage == Usage::Named
+        && reference.usage == NameUse::Named
         && !splits(reference.name).any(is_explained)
         && !checked.unread_source_may_set(reference.name)
         && !checked.sets(reference.name)
@@ -347,23 +347,23 @@ fn check_collision(
     let may_be_set = checked.unread_source_may_set(name) || checked.container.optional_env_for(name).next().is_some();
     let (container, within) = (&checked.container.name, reference.within());
     let (severity, what) = match reference.usage {
-        Usage::Number if reference.reach() == Reach::Unknown => {
+        NameUse::Number if reference.reach() == Reach::Unknown => {
             (Severity::Warning, format!("may use {name} as a number{within}"))
         }
-        Usage::Number => {
+        NameUse::Number => {
             (if may_be_set { Severity::Warning } else { Severity::Error }, format!("uses {name} as a number{within}"))
         }
-        Usage::NumberUnlessSourced => {
+        NameUse::NumberUnlessSourced => {
             (Severity::Warning, format!("uses {name} as a number{within}, unless what it sources sets that"))
         }
-        Usage::NumberUnlessAside => {
+        NameUse::NumberUnlessAside => {
             (Severity::Warning, format!("uses {name} as a number{within}, unless that is a comment or a message"))
         }
-        Usage::Placeholder => (Severity::Warning, format!("has a placeholder{within} that Spring fills from {name}")),
-        Usage::Setting => {
+        NameUse::Placeholder => (Severity::Warning, format!("has a placeholder{within} that Spring fills from {name}")),
+        NameUse::Setting => {
             (Severity::Note, format!("has a setting{within} that {name} overrides in Spring and Quarkus"))
         }
-        Usage::PortOfHost => {
+        NameUse::PortOfHost => {
             let what = format!("sets a host{within} and leaves {name} to the program's default");
             (if may_be_set { Severity::Note } else { Severity::Warning }, what)
         }

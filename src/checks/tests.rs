@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::ingest::{ingest, ingest_stored};
 use super::*;
 use crate::api::policy::Sysctls;
+use crate::ingest::{ingest, ingest_stored};
 use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Touched};
 

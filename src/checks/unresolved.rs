@@ -5,7 +5,7 @@ use super::{Analysis, CheckedContainer};
 use crate::api::finding::{Finding, Rule, Severity};
 use crate::inventory::mentions::{Expansion, Mention};
 use crate::links::Str;
-use crate::links::references::Usage;
+use crate::links::references::NameUse;
 use crate::links::services::API_SERVER;
 use crate::links::variables::splits;
 
@@ -40,7 +40,7 @@ pub(super) fn check_read_of_unlinked_service(
     analysis: &mut Analysis,
 ) {
     let name = reference.name;
-    let is_needed = matches!(reference.usage, Usage::Named | Usage::Number) && reference.reach() == Reach::Used;
+    let is_needed = matches!(reference.usage, NameUse::Named | NameUse::Number) && reference.reach() == Reach::Used;
     let is_strong = |(service, suffix): &(Str, &str)| *suffix != "_PORT" && service != API_SERVER;
     let service =
         splits(name).filter(is_strong).find(|(service, _)| checked.scope.namespace.unlinked.contains(service));

@@ -42,7 +42,7 @@ fn without_indexes(path: &str) -> String {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct BaselineEntry {
     #[serde(flatten)]
     identity: Identity,
     severity: Severity,
@@ -50,16 +50,16 @@ struct Entry {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Document<F> {
+struct BaselineFile<F> {
     version: u32,
     findings: F,
 }
 
 /// How many findings of each identity and severity are accepted.
 #[derive(Default)]
-pub struct Baseline(BTreeMap<(Identity, Severity), u32>);
+pub struct FindingsBaseline(BTreeMap<(Identity, Severity), u32>);
 
-impl Baseline {
+impl FindingsBaseline {
     pub fn of<'a>(findings: impl Iterator<Item = (&'a str, &'a Finding)>) -> Self {
         let mut baseline = Self::default();
         for (namespace, finding) in findings {
@@ -99,13 +99,13 @@ impl Baseline {
 
     fn parse(text: &str) -> Result<Self, String> {
         let explain = |error| format!("not a file that --write-baseline wrote: {error}");
-        let Document { version, .. } =
-            serde_json::from_str::<Document<serde::de::IgnoredAny>>(text).map_err(explain)?;
+        let BaselineFile { version, .. } =
+            serde_json::from_str::<BaselineFile<serde::de::IgnoredAny>>(text).map_err(explain)?;
         if version != VERSION {
             return Err(format!("it has version {version}, and this release reads version {VERSION}"));
         }
         let mut baseline = Self::default();
-        for entry in serde_json::from_str::<Document<Vec<Entry>>>(text).map_err(explain)?.findings {
+        for entry in serde_json::from_str::<BaselineFile<Vec<BaselineEntry>>>(text).map_err(explain)?.findings {
             baseline.add(entry.identity, entry.severity, entry.count);
         }
         Ok(baseline)
@@ -113,9 +113,10 @@ impl Baseline {
 
     /// The entries are sorted, so that the file changes only where the findings do.
     pub fn write(self, path: &Path) -> Result<(), Error> {
-        let entries = self.0.into_iter().map(|((identity, severity), count)| Entry { identity, severity, count });
+        let entries =
+            self.0.into_iter().map(|((identity, severity), count)| BaselineEntry { identity, severity, count });
         let mut bytes = Vec::new();
-        output::json(&Document { version: VERSION, findings: Vec::from_iter(entries) }, &mut bytes)?;
+        output::json(&BaselineFile { version: VERSION, findings: Vec::from_iter(entries) }, &mut bytes)?;
         std::fs::File::create(path)
             .and_then(|mut file| file.write_all(&bytes))
             .map_err(|error| Error::Input(format!("--write-baseline {}: {error}", path.display())))

@@ -13,10 +13,10 @@ use super::flags::{Caller, Connection};
 use super::output::{self, sanitize};
 use super::snapshot::Snapshot;
 use super::{EXIT_ERROR, Error};
-use crate::api::error::ErrorKind;
 use crate::api::policy::Kind;
-use crate::checks::ingest::workload_object;
-use crate::cluster::paths::path_of;
+use crate::client::error::ErrorKind;
+use crate::client::paths::path_of;
+use crate::ingest::workload_object;
 use crate::inventory::resource::Resource;
 use crate::links::environment::{ConfigMaps, Definition, Environment, NamespaceContext, ServiceLinks};
 
@@ -123,7 +123,7 @@ async fn from_cluster(args: &Args) -> Result<Inputs, Error> {
     let (kind, name) = &args.workload;
     let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
     let pod = pod_of(*kind, &client.get(&path_of(Resource::Workload(*kind), namespace, name)).await?)?;
-    let mut snapshot = Snapshot::of_cluster(&client, Some(namespace), [Resource::Service].into_iter()).await?;
+    let mut snapshot = Snapshot::of_cluster(&client, Some(namespace), [Resource::Service].into_iter(), &[]).await?;
     let container = choose_container(&pod, args)?;
     let mut config_maps = ConfigMaps::new();
     for name in config_map_names(container) {
@@ -167,7 +167,7 @@ fn choose_container<'a>(pod: &'a PodSpec, args: &Args) -> Result<&'a Container, 
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row<'a> {
+struct VariableRow<'a> {
     name: &'a str,
     #[serde(flatten)]
     definition: &'a Definition,
@@ -221,13 +221,13 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     Ok(if snapshot.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(EXIT_ERROR) })
 }
 
-fn rows<'a>(current: &'a Environment, without_links: &'a Environment) -> Vec<Row<'a>> {
+fn rows<'a>(current: &'a Environment, without_links: &'a Environment) -> Vec<VariableRow<'a>> {
     let mut rows = Vec::new();
     for (name, definitions) in &current.variables {
         let Some((definition, weaker)) = definitions.split_last() else { continue };
         let after = without_links.get(name);
         let with_links_off = if after == Some(definition) { None } else { Some(after) };
-        rows.push(Row { name, definition, shadows: weaker.iter().rev().collect(), with_links_off });
+        rows.push(VariableRow { name, definition, shadows: weaker.iter().rev().collect(), with_links_off });
     }
     rows
 }
@@ -245,7 +245,7 @@ fn write_command(current: &Environment, without_links: &Environment, out: &mut i
     Ok(())
 }
 
-fn write_variables(rows: &[Row], out: &mut impl Write) -> std::io::Result<()> {
+fn write_variables(rows: &[VariableRow], out: &mut impl Write) -> std::io::Result<()> {
     let mut grid = vec![["NAME", "VALUE", "ORIGIN", "NOTE"].map(String::from).to_vec()];
     for row in rows {
         let mut notes: Vec<_> =
@@ -262,7 +262,7 @@ fn write_variables(rows: &[Row], out: &mut impl Write) -> std::io::Result<()> {
     Ok(())
 }
 
-fn write_summary(rows: &[Row], out: &mut impl Write) -> std::io::Result<()> {
+fn write_summary(rows: &[VariableRow], out: &mut impl Write) -> std::io::Result<()> {
     let gone = rows.iter().filter(|row| row.with_links_off == Some(None)).count();
     let changed = rows.iter().filter(|row| row.with_links_off.is_some()).count() - gone;
     let unknown = if rows.iter().any(|row| row.definition.value.is_none()) { "what is in <...>, " } else { "" };

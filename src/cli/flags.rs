@@ -9,9 +9,8 @@ use super::Error;
 use crate::api::policy::Sysctls;
 use crate::api::rule_set::{RuleName, RuleSet};
 use crate::checks::sysctls;
-use crate::cluster::client::Client;
-use crate::cluster::kubeconfig;
-use crate::plan::Settings;
+use crate::client::{Client, kubeconfig};
+use crate::policy::Settings;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]

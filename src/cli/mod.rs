@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::api::error::ApiError;
+use crate::client::error::ApiError;
 
 /// Shows what Kubernetes service links cost, and turns them off without breaking a workload.
 #[derive(Parser)]

@@ -11,14 +11,16 @@ use super::selection::Selection;
 use super::snapshot::Snapshot;
 use crate::api::finding::Finding;
 use crate::api::report::{NamespaceReport, Reason, State, WorkloadReport};
-use crate::cluster::client::{Client, JSON};
-use crate::cluster::paths::{collection_of, group_version};
-use crate::cluster::{list, now};
+use crate::client::paths::{collection_of, group_version};
+use crate::client::{Client, JSON, list};
 use crate::inventory::Inventory;
+use crate::inventory::owner_fields::{self, OwnerFields};
 use crate::inventory::owners::TopOwner;
 use crate::inventory::resource::Resource;
-use crate::plan::owner_fields::{self, OwnerFields};
-use crate::plan::{Input, Plan, Settings, WorkloadDetail, plan};
+use crate::migration::Input;
+use crate::operator::clock::now;
+use crate::policy::Settings;
+use crate::report::{Plan, WorkloadDetail, plan};
 
 pub struct Overview {
     pub snapshot: Snapshot,
@@ -34,7 +36,7 @@ pub struct Overview {
 
 /// One workload of an overview.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct ListedWorkload<'a> {
     pub namespace: &'a str,
     pub row: &'a WorkloadReport,
     pub detail: &'a WorkloadDetail,
@@ -73,9 +75,13 @@ impl Overview {
         Self { snapshot, plans, cluster_findings, in_baseline: None, group_by: selection.group_by.clone() }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub fn entries(&self) -> impl Iterator<Item = ListedWorkload<'_>> {
         self.plans.iter().flat_map(|Plan { report, details, .. }| {
-            report.workloads.iter().zip(details).map(|(row, detail)| Entry { namespace: &report.name, row, detail })
+            report.workloads.iter().zip(details).map(|(row, detail)| ListedWorkload {
+                namespace: &report.name,
+                row,
+                detail,
+            })
         })
     }
 
@@ -129,6 +135,7 @@ impl Overview {
                     }
                     None if misses_policy && stored.omitted > 0 && !rows.is_empty() && row.state == State::Pending => {
                         row.message = "The operator's report has no room for it, so only a user who may list cluster policies can tell more.".into();
+                        detail.advice = row.message.as_str().into();
                         (row.reason, row.next_step, detail.is_policy_assumed) = (None, None, false);
                     }
                     _ => {}
@@ -155,6 +162,11 @@ fn take_state(row: &mut WorkloadReport, detail: &mut WorkloadDetail, stored: &Wo
     detail.is_policy_assumed = false;
     (row.state, row.reason) = (stored.state, stored.reason);
     row.message.clone_from(&stored.message);
+    // A stored message is plain text. Where ours says the same, ours is kept, since it has its commands apart.
+    let advice = row.next_step.as_ref().unwrap_or(&row.message);
+    if detail.advice.to_string() != *advice {
+        detail.advice = advice.as_str().into();
+    }
 }
 
 fn report_invalid_policies(snapshot: &mut Snapshot) {
@@ -177,11 +189,11 @@ pub async fn read_cluster(
     client: &Client,
     scope: Option<&str>,
     resources: impl Iterator<Item = Resource>,
-    settings: &mut Settings,
+    needless: &[Resource],
 ) -> Result<Snapshot, Error> {
-    let mut snapshot = Snapshot::of_cluster(client, scope, resources).await?;
+    let mut snapshot = Snapshot::of_cluster(client, scope, resources, needless).await?;
     snapshot.inventory.kubernetes_minor = client.minor_version().await.ok();
-    settings.owner_fields = look_up_owner_fields(client, &snapshot.inventory).await;
+    snapshot.inventory.owner_fields = look_up_owner_fields(client, &snapshot.inventory).await;
     Ok(snapshot)
 }
 

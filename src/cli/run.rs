@@ -11,18 +11,18 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::Error;
 use super::flags::{Caller, Connection, Rules, duration};
-use crate::admission::certificates::{CertificateKeeper, ServedCertificate};
-use crate::admission::{self, Webhook};
 use crate::api::policy::Selector;
-use crate::cluster::clock::SystemClock;
-use crate::cluster::threads::Threads;
-use crate::cluster::{Cache, watch};
-use crate::controller::lease::Election;
-use crate::controller::{self, Options};
+use crate::client::threads::Threads;
 use crate::inventory::resource::Resource;
-use crate::plan::Settings;
-use crate::telemetry::metrics::Metrics;
-use crate::telemetry::{self, LogFormat};
+use crate::operator::clock::SystemClock;
+use crate::operator::lease::Election;
+use crate::operator::telemetry::metrics::Metrics;
+use crate::operator::telemetry::{self, LogFormat};
+use crate::operator::watches::{self, Cache};
+use crate::operator::webhook::certificates::{CertificateKeeper, ServedCertificate};
+use crate::operator::webhook::{self, Webhook};
+use crate::operator::{self, Options};
+use crate::policy::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -155,9 +155,9 @@ pub async fn run(args: Args) -> Result<(), Error> {
             options: options.clone(),
             metrics: metrics.clone(),
         };
-        let acceptor = admission::acceptor(served.clone()).map_err(std::io::Error::other)?;
-        let server = admission::Server::new(webhook())?;
-        tasks.spawn(admission::serve(listen("webhook-addr", address).await?, acceptor, server));
+        let acceptor = webhook::acceptor(served.clone()).map_err(std::io::Error::other)?;
+        let server = webhook::Server::new(webhook())?;
+        tasks.spawn(webhook::serve(listen("webhook-addr", address).await?, acceptor, server));
         let (name, directory, lifetime) =
             (args.name.clone(), args.webhook_cert_dir.clone(), args.webhook_cert_lifetime);
         tasks.spawn(CertificateKeeper { webhook: webhook(), served, name, directory, lifetime }.run());
@@ -172,12 +172,12 @@ pub async fn run(args: Args) -> Result<(), Error> {
         None => true,
     };
     for resource in Resource::WATCHED {
-        tasks.spawn(watch::run(client.clone(), cache.clone(), resource));
+        tasks.spawn(watches::run(client.clone(), cache.clone(), resource));
     }
-    let planners = Threads::new(controller::PLANNERS)?;
+    let planners = Threads::new(operator::PLANNERS)?;
     let lead = |deadline| {
         let (planners, stop) = (planners.clone(), stop.clone());
-        controller::run(client.clone(), cache.clone(), metrics.clone(), options.clone(), planners, deadline, stop)
+        operator::run(client.clone(), cache.clone(), metrics.clone(), options.clone(), planners, deadline, stop)
     };
     let work = async {
         let Some(mut election) = election else {

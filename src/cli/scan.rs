@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::baseline::Baseline;
+use super::baseline::FindingsBaseline;
 use super::flags::{Caller, Connection, Rules};
 use super::images::{self, Registries};
 use super::output::patch::{Explicit, Wrapper};
@@ -23,7 +23,7 @@ use crate::api::report::NamespaceReport;
 use crate::inventory::custom_resources::Policy;
 use crate::inventory::resource::Resource;
 use crate::manifests::Exclusion;
-use crate::plan::Settings;
+use crate::policy::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -142,10 +142,10 @@ fn write_baseline(scan: &mut Overview, path: &Path) -> Result<(), Error> {
         scan.snapshot.errors.push(format!("{} was not written, since the scan is incomplete", path.display()));
         return Ok(());
     }
-    Baseline::of(scan.findings()).write(path)
+    FindingsBaseline::of(scan.findings()).write(path)
 }
 
-fn apply_baseline(scan: &mut Overview, mut baseline: Baseline) {
+fn apply_baseline(scan: &mut Overview, mut baseline: FindingsBaseline) {
     scan.in_baseline = Some(scan.retain_findings(|namespace, finding| !baseline.take(namespace, finding)));
     let stale = baseline.len();
     if stale > 0 {
@@ -159,7 +159,7 @@ fn apply_baseline(scan: &mut Overview, mut baseline: Baseline) {
 pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     let mut fallback = Policy::audit_everything();
     fallback.spec.thresholds.variables = args.thresholds;
-    let mut settings = Settings {
+    let settings = Settings {
         fallback: Some(Arc::new(fallback)),
         own_namespace: args.selection.operator_namespace.as_str().into(),
         quotes_values: true,
@@ -167,12 +167,16 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         ..args.rules.settings()?
     };
     // A baseline that is about to be written again need not exist yet.
-    let baseline =
-        args.baseline.as_deref().filter(|_| args.write_baseline != args.baseline).map(Baseline::read).transpose()?;
+    let baseline = args
+        .baseline
+        .as_deref()
+        .filter(|_| args.write_baseline != args.baseline)
+        .map(FindingsBaseline::read)
+        .transpose()?;
     let (mut snapshot, cluster) = if args.files.is_empty() {
         let client = args.connection.connect(Caller::Command).await?;
         let scope = args.selection.scope(client.default_namespace());
-        let snapshot = overview::read_cluster(&client, scope, Resource::all(), &mut settings).await?;
+        let snapshot = overview::read_cluster(&client, scope, Resource::all(), &[]).await?;
         (snapshot, Some(client))
     } else {
         let namespace = args.selection.namespace.as_deref().unwrap_or("default");

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::api::policy::{Operator, Requirement, Selector};
 use crate::inventory::Namespace;
-use crate::plan::Plan;
+use crate::report::Plan;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selection")]

@@ -9,18 +9,18 @@ use futures::stream::FuturesUnordered;
 use http::Method;
 
 use super::Error;
-use super::output::Progress;
-use crate::api::error::{ApiError, ErrorKind};
+use super::output::ProgressLine;
 use crate::api::finding::{Finding, SourceLocation};
 use crate::api::policy::Kind;
-use crate::cluster::client::{Client, JSON};
-use crate::cluster::paths::path_of;
-use crate::cluster::{list, now};
+use crate::client::error::{ApiError, ErrorKind};
+use crate::client::paths::path_of;
+use crate::client::{Client, JSON, list};
 use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Item, Record};
 use crate::links::Str;
 use crate::links::services::API_SERVER;
 use crate::manifests::{Exclusion, Manifest, Origin, Reader};
+use crate::operator::clock::now;
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -61,8 +61,8 @@ fn as_stored_pod(manifest: &Manifest) -> Option<Item> {
     Some(Item { namespace: manifest.item.namespace.clone(), ..item })
 }
 
-fn unread_warning(resources: &[Resource]) -> Option<String> {
-    let mut names = Vec::from_iter(resources.iter().map(|resource| resource.plural()));
+fn unread_warning<'a>(resources: impl Iterator<Item = &'a Resource>) -> Option<String> {
+    let mut names = Vec::from_iter(resources.map(|resource| resource.plural()));
     names.sort_unstable();
     (!names.is_empty()).then(|| format!("may not list {}; carried on without them", names.join(", ")))
 }
@@ -84,7 +84,7 @@ impl Snapshot {
         mut inspect: impl FnMut(&Manifest),
     ) -> Self {
         let mut snapshot = Self::default();
-        let mut progress = Progress::new();
+        let mut progress = ProgressLine::new();
         let now = now();
         let mut on_manifest = |manifest: Manifest| {
             progress.show(format_args!("Read {} objects", snapshot.origins.len()));
@@ -133,13 +133,15 @@ impl Snapshot {
     }
 
     /// `namespace` is `None` for all of them.
+    /// No warning is given if the user may not list one of the `needless` kinds.
     pub async fn of_cluster(
         client: &Client,
         namespace: Option<&str>,
         sources: impl Iterator<Item = Resource>,
+        needless: &[Resource],
     ) -> Result<Self, Error> {
         let mut snapshot = Self::default();
-        let mut progress = Progress::new();
+        let mut progress = ProgressLine::new();
         let now = now();
         if let Some(name) = namespace {
             // Someone who may read only their own namespace gets by without either of these.
@@ -175,7 +177,7 @@ impl Snapshot {
         loop {
             progress.show(format_args!("Listed {} of {total} kinds", total - lists.len()));
             // The timeout only wakes the loop, so that the progress line appears during a slow list.
-            let Ok(next) = tokio::time::timeout(Progress::PERIOD, lists.next()).await else { continue };
+            let Ok(next) = tokio::time::timeout(ProgressLine::PERIOD, lists.next()).await else { continue };
             let Some(done) = next else { break };
             match done.map_err(ApiError::malformed)? {
                 (resource, Ok((listing, items))) => {
@@ -201,16 +203,8 @@ impl Snapshot {
                 snapshot.unread.push(resource);
             }
         }
-        snapshot.warnings.extend(unread_warning(&snapshot.unread));
+        snapshot.warnings.extend(unread_warning(snapshot.unread.iter().filter(|kind| !needless.contains(kind))));
         Ok(snapshot)
-    }
-
-    /// Takes these kinds out of the warning about those that could not be listed.
-    pub fn do_without(&mut self, needless: impl Fn(&Resource) -> bool) {
-        let warning = unread_warning(&self.unread);
-        self.warnings.retain(|other| Some(other) != warning.as_ref());
-        self.unread.retain(|resource| !needless(resource));
-        self.warnings.extend(unread_warning(&self.unread));
     }
 
     fn origin(&self, namespace: &str, kind: &str, name: &str) -> Option<&Origin> {

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 use super::flags::{Caller, Connection, Rules};
 use super::output::sections::{by_group, counted, state_counts, worst_first};
 use super::output::terminal::{BOLD, Detail, PLAIN, RED, Terminal};
-use super::overview::{self, Entry, Overview};
+use super::overview::{self, ListedWorkload, Overview};
 use super::selection::Selection;
 use super::{EXIT_ERROR, Error, output};
 use crate::api::report::{Reason, State};
-use crate::cluster::client::Client;
+use crate::client::Client;
 use crate::inventory::custom_resources::Policy;
 use crate::inventory::resource::Resource;
-use crate::plan::Settings;
+use crate::policy::Settings;
 
 /// The terminal's codes for clearing the screen, and going to its top.
 const CLEAR_SCREEN: &str = "\x1b[2J\x1b[H";
@@ -51,7 +51,7 @@ enum Stage {
     Left,
 }
 
-fn stage_of(entry: Entry) -> Stage {
+fn stage_of(entry: ListedWorkload) -> Stage {
     match (entry.row.state, entry.row.reason) {
         (State::RollingOut | State::RollingBack, _) => Stage::Rolling,
         (State::RolledBack, _) | (State::Applied, Some(Reason::Failing | Reason::StillDown)) => Stage::Failed,
@@ -68,7 +68,7 @@ fn stage_of(entry: Entry) -> Stage {
     }
 }
 
-fn count(entries: &[Entry], stage: Stage) -> usize {
+fn count(entries: &[ListedWorkload], stage: Stage) -> usize {
     entries.iter().filter(|entry| stage_of(**entry) == stage).count()
 }
 
@@ -123,16 +123,17 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
 }
 
 async fn look(client: &Client, args: &Args) -> Result<Overview, Error> {
-    let mut settings = Settings {
+    let settings = Settings {
         fallback: Some(Arc::new(Policy::audit_everything())),
         own_namespace: args.selection.operator_namespace.as_str().into(),
         quotes_values: true,
         ..args.rules.settings()?
     };
     let scope = args.selection.scope(client.default_namespace());
-    let mut snapshot = overview::read_cluster(client, scope, Resource::WATCHED.into_iter(), &mut settings).await?;
     // The operator's reports make up for these, which the role `view` doesn't cover.
-    snapshot.do_without(|resource| *resource == Resource::ClusterPolicy || resource.is_optional());
+    let needless: Vec<_> =
+        Resource::all().filter(|kind| *kind == Resource::ClusterPolicy || kind.is_optional()).collect();
+    let snapshot = overview::read_cluster(client, scope, Resource::WATCHED.into_iter(), &needless).await?;
     let mut overview = Overview::new(snapshot, &settings, &args.selection);
     overview.defer_to_operator(client, scope).await;
     overview.plans.sort_by(|a, b| a.report.name.cmp(&b.report.name));
@@ -146,7 +147,7 @@ async fn look(client: &Client, args: &Args) -> Result<Overview, Error> {
     Ok(overview)
 }
 
-fn current_entries(overview: &Overview) -> Vec<Entry<'_>> {
+fn current_entries(overview: &Overview) -> Vec<ListedWorkload<'_>> {
     worst_first(overview.entries().filter(|entry| !entry.detail.has_ended || entry.row.is_failing_with_links_off()))
 }
 
@@ -177,7 +178,7 @@ fn policy_problems(overview: &Overview) -> Vec<String> {
     policies.filter_map(problem).collect()
 }
 
-fn progress_bar(entries: &[Entry]) -> String {
+fn progress_bar(entries: &[ListedWorkload]) -> String {
     const CELLS: usize = 20;
     let (done, total) = (count(entries, Stage::Done), entries.len());
     let share = |whole: usize| (done * whole).checked_div(total).unwrap_or(whole);

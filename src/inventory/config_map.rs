@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::limits::{LIST_ENTRIES, Limit, OBJECT_BYTES, heap_bytes, list_bytes};
 use super::object::Meta;
 use crate::links::references::{
-    PortVariables, Usage, Word, links_of_named_service, names_a_service_to_reach, words_up_to,
+    NameUse, PortVariables, Word, links_of_named_service, names_a_service_to_reach, words_up_to,
 };
 use crate::links::selector::short_hash;
 use crate::links::{Str, expand};
@@ -45,7 +45,7 @@ impl<'de> Deserialize<'de> for ValueWords {
         if !text.trim_end().contains('\n') {
             let names = expand::references(&text).filter(|name| expand::looks_like_a_variable(name));
             let names = BTreeSet::from_iter(names.take(LIST_ENTRIES));
-            value.words.extend(names.into_iter().map(|name| Word { name: name.into(), usage: Usage::Unexpanded }));
+            value.words.extend(names.into_iter().map(|name| Word { name: name.into(), usage: NameUse::Unexpanded }));
         }
         Ok(value)
     }
@@ -121,7 +121,7 @@ impl ConfigMap {
         for (name, ValueWords { mut words, scripts, short_text }) in values {
             let own_hash = short_hash(&[&name]);
             mentioned.extend(scripts.into_iter().filter(|hash| *hash != own_hash));
-            words.extend(ports.missing_for(&name).map(|name| Word { name, usage: Usage::PortOfHost }));
+            words.extend(ports.missing_for(&name).map(|name| Word { name, usage: NameUse::PortOfHost }));
             if names_a_service_to_reach(&name) {
                 words.extend(links_of_named_service(&short_text));
             }

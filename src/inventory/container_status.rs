@@ -18,7 +18,7 @@ pub struct ContainerStatus {
     pub is_init: bool,
     /// For an init container, this means that it has succeeded.
     pub is_ready: bool,
-    pub state: State,
+    pub state: ContainerState,
     /// How many times it has ended, with any code.
     pub exit_count: i32,
     pub last_exit: Option<Exit>,
@@ -29,7 +29,7 @@ pub struct ContainerStatus {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum State {
+pub enum ContainerState {
     Waiting { reason: Str },
     Running { since: i64 },
     Terminated,
@@ -58,17 +58,18 @@ impl ContainerStatus {
         let last_exit = last_exit.map(|detail| Exit::new(detail, pod_created));
         let state = if let Some(running) = &object.state.running {
             let fallback = last_exit.as_ref().map_or(pod_created, |exit| exit.at);
-            State::Running { since: seconds(&running.started_at).unwrap_or(fallback) }
+            ContainerState::Running { since: seconds(&running.started_at).unwrap_or(fallback) }
         } else if object.state.terminated.is_some() {
-            State::Terminated
+            ContainerState::Terminated
         } else {
             let reason = object.state.waiting.as_ref().map(|waiting| waiting.reason.clone());
-            State::Waiting { reason: reason.unwrap_or_default() }
+            ContainerState::Waiting { reason: reason.unwrap_or_default() }
         };
         // `restartCount` goes up only when the container starts again.
-        let awaits_restart = last_exit.is_some() && !matches!(state, State::Running { .. });
+        let awaits_restart = last_exit.is_some() && !matches!(state, ContainerState::Running { .. });
         let exit_count = object.restart_count.max(0).saturating_add(awaits_restart.into());
-        let has_succeeded = state == State::Terminated && last_exit.as_ref().is_some_and(|exit| exit.code == 0);
+        let has_succeeded =
+            state == ContainerState::Terminated && last_exit.as_ref().is_some_and(|exit| exit.code == 0);
 
         let mut crashes = Vec::new();
         if let Some(crash) = last_exit.as_ref().filter(|exit| exit.code != 0) {
@@ -77,7 +78,7 @@ impl ContainerStatus {
             crashes = vec![Exit { at: pod_created, ..crash.clone() }; earlier];
             crashes.push(crash.clone());
         }
-        let is_backing_off = !matches!(state, State::Running { .. })
+        let is_backing_off = !matches!(state, ContainerState::Running { .. })
             && crashes.len() == CRASH_LOOP_EXITS
             && crashes.iter().all(|crash| crash.ran_seconds < CRASH_LOOP_SECONDS);
         Self {
@@ -124,15 +125,15 @@ impl ContainerStatus {
 
     pub fn running_since(&self) -> Option<i64> {
         match self.state {
-            State::Running { since } => Some(since),
-            State::Waiting { .. } | State::Terminated => None,
+            ContainerState::Running { since } => Some(since),
+            ContainerState::Waiting { .. } | ContainerState::Terminated => None,
         }
     }
 
     pub fn waiting_reason(&self) -> Option<&str> {
         match &self.state {
-            State::Waiting { reason } => Some(reason),
-            State::Running { .. } | State::Terminated => None,
+            ContainerState::Waiting { reason } => Some(reason),
+            ContainerState::Running { .. } | ContainerState::Terminated => None,
         }
     }
 

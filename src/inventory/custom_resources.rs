@@ -12,7 +12,7 @@ use super::limits::{Limit, OBJECT_BYTES};
 use super::object::{Meta, Object};
 use super::resource::Resource;
 use crate::api::finding::Finding;
-use crate::api::ledger::{self, Entries, Ledger};
+use crate::api::ledger::{self, Ledger, LedgerEntries};
 use crate::api::policy::{ClusterPolicySpec, Kind, Mode, PolicySpec, Selector};
 use crate::api::report::{Level, Limits, NamespaceReport, Signature};
 use crate::api::{WRITTEN_BY, digest, stored_len};
@@ -128,7 +128,7 @@ pub struct ReportObject {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub resource_version: u64,
-    pub ledger: Result<Arc<Entries>, String>,
+    pub ledger: Result<Arc<LedgerEntries>, String>,
     /// The last level, and the thresholds that it was judged by.
     pub level: Option<(Level, Limits)>,
     pub status_digest: u64,
@@ -145,14 +145,14 @@ impl Report {
     pub fn new(object: &ReportObject) -> Self {
         let status = object.status.as_ref().and_then(|raw| serde_json::from_str::<NamespaceReport>(raw.get()).ok());
         let rows = status.iter().flat_map(|status| &status.workloads);
-        let ledger = object.ledger.as_ref().map_or(Ok(Entries::new()), |raw| entries(raw));
+        let ledger = object.ledger.as_ref().map_or(Ok(LedgerEntries::new()), |raw| entries(raw));
         Self {
             resource_version: object.metadata.resource_version(),
             signature: object.metadata.annotation(WRITTEN_BY).and_then(|text| serde_json::from_str(text).ok()),
             has_open_rollout: ledger
                 .iter()
-                .flat_map(Entries::values)
-                .any(|entry| entry.migration.open_terms().is_some()),
+                .flat_map(LedgerEntries::values)
+                .any(|entry| entry.migration.open_start().is_some()),
             ledger: ledger.map(Arc::new),
             level: status.as_ref().map(|status| (status.level, status.thresholds)),
             status_digest: status.as_ref().map_or(0, digest),
@@ -165,7 +165,7 @@ impl Report {
     }
 }
 
-fn entries(raw: &RawValue) -> Result<Entries, String> {
+fn entries(raw: &RawValue) -> Result<LedgerEntries, String> {
     #[derive(Deserialize)]
     struct Versioned {
         version: i32,

@@ -11,7 +11,7 @@ use super::object::LAST_APPLIED;
 use crate::links::comments::comments_in;
 use crate::links::environment::is_optional;
 use crate::links::references::{
-    PortVariables, Usage, is_name_of_a_port, links_of_named_service, names_a_service_to_reach, words,
+    NameUse, PortVariables, is_name_of_a_port, links_of_named_service, names_a_service_to_reach, words,
 };
 use crate::links::variables::is_link_shaped;
 use crate::links::{Str, expand};
@@ -24,7 +24,7 @@ pub struct Mention {
     pub path: Str,
     /// How the name would use a link. It is `None` if the name is not link-shaped or `env` sets it,
     /// which leaves only the question of whether the kubelet expands it.
-    pub usage: Option<Usage>,
+    pub usage: Option<NameUse>,
     /// This is set only where the name is written as `$(NAME)`.
     pub expansion: Option<Expansion>,
     /// An `env` entry has this name, though the field can't see it.
@@ -47,7 +47,7 @@ pub enum Expansion {
 }
 
 impl Mention {
-    fn plain(name: Str, path: Str, usage: Usage) -> Self {
+    fn plain(name: Str, path: Str, usage: NameUse) -> Self {
         Self { name, path, usage: Some(usage), expansion: None, is_env_name: false }
     }
 
@@ -178,7 +178,7 @@ impl<'a> MentionCollector<'a> {
             if var.name.contains("_HOST")
                 && let Some(port) = ports.missing_for(&var.name)
             {
-                self.add_unless_set(port, format_compact!("env[{index}].name"), Usage::PortOfHost);
+                self.add_unless_set(port, format_compact!("env[{index}].name"), NameUse::PortOfHost);
             }
             if names_a_service_to_reach(&var.name) {
                 for word in links_of_named_service(value) {
@@ -188,7 +188,7 @@ impl<'a> MentionCollector<'a> {
         }
     }
 
-    fn add_unless_set(&mut self, name: Str, path: Str, usage: Usage) {
+    fn add_unless_set(&mut self, name: Str, path: Str, usage: NameUse) {
         if is_link_shaped(&name) && !self.env_indexes.contains_key(name.as_str()) {
             self.mentions.push(Mention::plain(name, path, usage));
         }

@@ -9,6 +9,7 @@ pub mod limits;
 pub mod listed;
 pub mod mentions;
 pub mod object;
+pub mod owner_fields;
 pub mod owners;
 pub mod pod;
 pub mod pod_object;
@@ -29,6 +30,7 @@ use self::custom_resources::{Policy, Report};
 use self::image::Image;
 use self::limits::{LargeRecords, Limit, heap_bytes, list_bytes};
 use self::listed::Listed;
+use self::owner_fields::OwnerFields;
 use self::owners::{CronJobRun, ReplicaSet};
 use self::pod::Pod;
 pub use self::record::{Item, Record};
@@ -37,7 +39,7 @@ use self::workload::Workload;
 use crate::api::NAME;
 use crate::api::finding::Finding;
 use crate::api::image::object_name;
-use crate::api::ledger::{Entries, NO_ENTRIES};
+use crate::api::ledger::{LedgerEntries, NO_ENTRIES};
 use crate::api::policy::Kind;
 use crate::api::report::{Level, Limits};
 use crate::api::rule_set::RuleSet;
@@ -159,7 +161,7 @@ impl Namespace {
     }
 
     /// The stored ledger, which is empty where there is no report, or why it can't be read.
-    pub fn ledger(&self) -> Result<&Entries, &String> {
+    pub fn ledger(&self) -> Result<&LedgerEntries, &String> {
         self.report.as_ref().map_or(Ok(&NO_ENTRIES), |report| report.ledger.as_deref())
     }
 
@@ -231,6 +233,8 @@ pub struct Inventory {
     pub namespaces: BTreeMap<Str, Arc<Namespace>>,
     pub cluster_policies: BTreeMap<Str, Arc<Policy>>,
     pub kubernetes_minor: Option<u32>,
+    /// Where other projects' kinds have the field. Only the commands look that up.
+    pub owner_fields: OwnerFields,
     api_server: Option<LinkedService>,
 }
 
@@ -247,6 +251,7 @@ impl Inventory {
             namespaces: namespaces.map(|(name, namespace)| (name.clone(), namespace.clone())).collect(),
             cluster_policies: self.cluster_policies.clone(),
             kubernetes_minor: self.kubernetes_minor,
+            owner_fields: self.owner_fields.clone(),
             api_server: self.api_server.clone(),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use super::container_status::{ContainerStatus, State};
+use super::container_status::{ContainerState, ContainerStatus};
 use super::image::ShortDigest;
 use super::limits::LIST_ENTRIES;
 use super::owners::Controller;
@@ -146,7 +146,7 @@ impl Details {
         }
         let has_started = containers
             .iter()
-            .any(|container| container.exit_count > 0 || !matches!(container.state, State::Waiting { .. }));
+            .any(|container| container.exit_count > 0 || !matches!(container.state, ContainerState::Waiting { .. }));
         // An init container that succeeds at once has ended once.
         containers.retain(|container| !container.is_ready || container.exit_count > i32::from(container.is_init));
         containers.truncate(LIST_ENTRIES);

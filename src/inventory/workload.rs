@@ -80,7 +80,7 @@ pub struct Workload {
     /// That owner's apiVersion.
     pub controller_version: Box<str>,
     /// The tool or release that an explicit `true` comes from.
-    pub true_set_by: Option<Box<str>>,
+    pub true_set_by: Option<Box<SetBy>>,
     pub status: RolloutStatus,
     pub template: Template,
     /// The field checks are made on arrival, because the fields themselves are not kept.
@@ -132,11 +132,7 @@ impl Workload {
             deleting: meta.deletion_timestamp.is_some(),
             controlled_by: meta.controller().map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
             controller_version: meta.controller().map(|owner| owner.api_version.as_str().into()).unwrap_or_default(),
-            true_set_by: if value == Some(true) {
-                true_set_by(meta).map(|text| clip(&text).as_str().into())
-            } else {
-                None
-            },
+            true_set_by: if value == Some(true) { true_set_by(meta).map(Box::new) } else { None },
             status: RolloutStatus::new(kind, object),
             past_limit: kept.as_ref().err().copied(),
             template: kept.unwrap_or_default(),
@@ -286,16 +282,24 @@ fn is_last_applied(kind: Kind, meta: &Meta) -> bool {
     meta.applied_pod(kind.template_path(), "enableServiceLinks")["enableServiceLinks"].is_boolean()
 }
 
-fn true_set_by(meta: &Meta) -> Option<String> {
+/// Where a workload's `enableServiceLinks: true` comes from, by name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SetBy {
+    ArgoCdApplication(Str),
+    HelmRelease(Str),
+    FieldManager(Str),
+}
+
+fn true_set_by(meta: &Meta) -> Option<SetBy> {
     let tracked = meta.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
     if let Some(application) = tracked.or(meta.labels.get("argocd.argoproj.io/instance").map(Str::as_str)) {
-        return Some(format!("Argo CD application {application}"));
+        return Some(SetBy::ArgoCdApplication(clip(application)));
     }
     if let Some(release) = meta.annotation("meta.helm.sh/release-name") {
-        return Some(format!("Helm release {release}"));
+        return Some(SetBy::HelmRelease(clip(release)));
     }
     let manager = meta.managed_fields.iter().find(|entry| entry.owns_links())?;
-    Some(format!("field manager {}", manager.manager))
+    Some(SetBy::FieldManager(clip(&manager.manager)))
 }
 
 fn query(selector: &LabelSelector) -> Str {

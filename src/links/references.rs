@@ -17,7 +17,7 @@ use super::variables::{is_link_shaped, to_env_name};
 
 /// How a text suggests that the program uses a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Usage {
+pub enum NameUse {
     /// An `X_PORT` that is taken apart, so the program expects the link's URL.
     Url,
     /// An `X_PORT` where only a number can work. If the link is a URL, that breaks it.
@@ -48,7 +48,7 @@ pub enum Usage {
     Unexpanded,
 }
 
-impl Usage {
+impl NameUse {
     pub fn is_number(self) -> bool {
         matches!(self, Self::Number | Self::NumberUnlessSourced | Self::NumberUnlessAside)
     }
@@ -58,7 +58,7 @@ impl Usage {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Word {
     pub name: Str,
-    pub usage: Usage,
+    pub usage: NameUse,
 }
 
 /// The words in `text` that may refer to a link, sorted and without repeats.
@@ -73,7 +73,7 @@ pub fn words_up_to(text: &str, most: usize) -> Vec<Word> {
         return Vec::new();
     }
     let mut search =
-        Search { text, comments: None, possible_asides: None, first_sourcing: None, found: BTreeSet::new(), most };
+        TextSearch { text, comments: None, possible_asides: None, first_sourcing: None, found: BTreeSet::new(), most };
     search.find_variables("_PORT");
     search.find_variables("_SERVICE_HOST");
     search.find_placeholders();
@@ -99,7 +99,7 @@ fn may_hold_url(name: &str) -> bool {
     name.ends_with("_PORT") && !name.contains("_PORT_")
 }
 
-struct Search<'a> {
+struct TextSearch<'a> {
     text: &'a str,
     /// These three are looked for only once a word has been found.
     comments: Option<Spans>,
@@ -109,7 +109,7 @@ struct Search<'a> {
     most: usize,
 }
 
-impl Search<'_> {
+impl TextSearch<'_> {
     fn is_full(&self) -> bool {
         self.found.len() > self.most
     }
@@ -118,7 +118,7 @@ impl Search<'_> {
         self.comments.get_or_insert_with(|| comments_in(self.text)).contains(offset)
     }
 
-    fn has_found(&self, name: &str, usage: Usage) -> bool {
+    fn has_found(&self, name: &str, usage: NameUse) -> bool {
         self.found.contains(&Word { name: name.into(), usage })
     }
 
@@ -147,20 +147,20 @@ impl Search<'_> {
     }
 
     /// `None` if the name is not read here, or no longer holds the link's value.
-    fn usage_of(&mut self, name: &str, around: &Surroundings, offset: usize) -> Option<Usage> {
+    fn usage_of(&mut self, name: &str, around: &Surroundings, offset: usize) -> Option<NameUse> {
         if self.is_in_comment(offset) {
-            return (!is_only_bare(name)).then_some(Usage::Aside);
+            return (!is_only_bare(name)).then_some(NameUse::Aside);
         }
         if around.is_unset() {
-            return may_hold_url(name).then_some(Usage::Overwritten);
+            return may_hold_url(name).then_some(NameUse::Overwritten);
         }
         if !may_hold_url(name) {
-            return Some(if around.default().is_some() { Usage::Defaulted } else { Usage::Named });
+            return Some(if around.default().is_some() { NameUse::Defaulted } else { NameUse::Named });
         }
         // `AUTH_SERVICE_PORT` may be a strong name, which still makes a dependent.
-        let no_read = (!is_only_bare(name)).then_some(Usage::Aside);
-        if around.is_taken_apart() && !self.has_found(name, Usage::Overwritten) {
-            return Some(Usage::Url);
+        let no_read = (!is_only_bare(name)).then_some(NameUse::Aside);
+        if around.is_taken_apart() && !self.has_found(name, NameUse::Overwritten) {
+            return Some(NameUse::Url);
         }
         if (around.assigned_value().is_some() || around.wants_a_number()) && around.is_only_printed() {
             return no_read;
@@ -169,35 +169,35 @@ impl Search<'_> {
             // What such an assignment does shows in its value.
             Some(value) if value.contains(name) => return None,
             Some(value)
-                if self.has_found(name, Usage::Defaulted)
+                if self.has_found(name, NameUse::Defaulted)
                     && starts_with_number(value.trim_start_matches(['"', '\''])) =>
             {
-                return Some(Usage::Number);
+                return Some(NameUse::Number);
             }
-            Some(_) => return Some(Usage::Overwritten),
-            None if around.is_key_of_a_number() || self.has_found(name, Usage::Overwritten) => return no_read,
+            Some(_) => return Some(NameUse::Overwritten),
+            None if around.is_key_of_a_number() || self.has_found(name, NameUse::Overwritten) => return no_read,
             None => {}
         }
-        if self.has_found(name, Usage::Url) {
-            return Some(Usage::Url);
+        if self.has_found(name, NameUse::Url) {
+            return Some(NameUse::Url);
         }
         if around.wants_a_number() {
             return Some(self.usage_as_number(offset));
         }
         Some(if around.default().is_some() || around.is_tested_for_emptiness() {
-            Usage::Defaulted
+            NameUse::Defaulted
         } else {
-            Usage::Named
+            NameUse::Named
         })
     }
 
-    fn usage_as_number(&mut self, offset: usize) -> Usage {
+    fn usage_as_number(&mut self, offset: usize) -> NameUse {
         if self.possible_asides.get_or_insert_with(|| possible_asides_in(self.text)).contains(offset) {
-            Usage::NumberUnlessAside
+            NameUse::NumberUnlessAside
         } else if self.follows_sourcing(offset) {
-            Usage::NumberUnlessSourced
+            NameUse::NumberUnlessSourced
         } else {
-            Usage::Number
+            NameUse::Number
         }
     }
 
@@ -226,10 +226,10 @@ impl Search<'_> {
             }
             let usage = match (self.is_in_comment(offset), is_only_bare(&name)) {
                 (true, true) => continue,
-                (true, false) => Usage::Aside,
-                (false, _) if inside[..name.len()].ends_with(".port") && may_hold_url(&name) => Usage::Placeholder,
+                (true, false) => NameUse::Aside,
+                (false, _) if inside[..name.len()].ends_with(".port") && may_hold_url(&name) => NameUse::Placeholder,
                 (false, true) => continue,
-                (false, false) => Usage::Named,
+                (false, false) => NameUse::Named,
             };
             self.found.insert(Word { name, usage });
         }
@@ -246,7 +246,7 @@ impl Search<'_> {
             if is_key && (before.is_empty() || before.ends_with('\n')) && !self.is_full() {
                 let name = property_as_variable(&text[start..]);
                 if is_link_shaped(&name) {
-                    self.found.insert(Word { name, usage: Usage::Setting });
+                    self.found.insert(Word { name, usage: NameUse::Setting });
                 }
             }
         }
@@ -287,7 +287,7 @@ pub fn names_a_service_to_reach(variable: &str) -> bool {
 pub fn links_of_named_service(value: &str) -> impl Iterator<Item = Word> + use<> {
     let prefix = to_env_name(if value.len() < 64 { value } else { "" });
     let names = ["_SERVICE_HOST", "_SERVICE_PORT"].map(|suffix| prefix.clone() + suffix);
-    names.into_iter().filter(|name| is_link_shaped(name)).map(|name| Word { name, usage: Usage::OfNamedService })
+    names.into_iter().filter(|name| is_link_shaped(name)).map(|name| Word { name, usage: NameUse::OfNamedService })
 }
 
 /// Tells which `DB_PORT` a set of variables leaves unset beside a `DB_HOST`.
@@ -318,7 +318,7 @@ fn piece_of_built_name(word: &str, after: &str) -> Option<Word> {
     let piece = ["_SERVICE_HOST", "_SERVICE_PORT_", "_SERVICE_PORT", "_PORT_"]
         .into_iter()
         .find(|piece| suffix.starts_with(piece))?;
-    Some(Word { name: piece.into(), usage: Usage::Built })
+    Some(Word { name: piece.into(), usage: NameUse::Built })
 }
 
 fn start_of_link_suffix(word: &str, after: &str) -> Option<usize> {
@@ -356,7 +356,7 @@ pub fn property_as_variable(text: &str) -> Str {
 mod tests {
     use proptest::prelude::*;
 
-    use super::Usage::*;
+    use super::NameUse::*;
     use super::*;
 
     #[test]

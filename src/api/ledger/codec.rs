@@ -3,17 +3,17 @@
 //! Every combination of fields decodes to something. One that no release wrote decodes to the
 //! nearest state that can't lead to a rollback or lose a hold.
 
-use super::{Phase, Run, StoredEntry, StoredState};
-use crate::api::migration::{
-    Change, Doubt, Entry, Failure, FailureCause, Hold, Migration, Outcome, PodsOutcome, Probation, Progress, Terms,
-    Timing, Undo,
+use super::{
+    Change, DependencySign, Failure, FailureCause, Hold, LedgerEntry, Migration, Outcome, Phase, PodsOutcome,
+    Probation, RolloutProgress, RolloutStart, Run, StoredEntry, StoredState, Timing, Undo,
 };
+use crate::api::ledger::RestoreCause;
 use crate::api::report::Reason;
 
 /// How `Run::high` says that a pause has made us forget the count of ready pods.
 const COUNT_FORGOTTEN: i32 = -1;
 
-impl From<StoredEntry> for Entry {
+impl From<StoredEntry> for LedgerEntry {
     fn from(stored: StoredEntry) -> Self {
         let StoredEntry { phase, generation, template, retries, reason, detail, run, probation, .. } = stored;
         let mut migration = decode(StoredState { phase, reason, detail, run, probation });
@@ -31,9 +31,9 @@ impl From<StoredEntry> for Entry {
     }
 }
 
-impl From<Entry> for StoredEntry {
-    fn from(entry: Entry) -> Self {
-        let Entry { migration, generation, template_hash, retries, workload, gone_since } = entry;
+impl From<LedgerEntry> for StoredEntry {
+    fn from(entry: LedgerEntry) -> Self {
+        let LedgerEntry { migration, generation, template_hash, retries, workload, gone_since } = entry;
         let StoredState { phase, reason, detail, run, probation } = encode(&migration);
         let previous = match &migration {
             Migration::Intended { change, previous, .. } if **previous != implied_previous(*change, reason) => {
@@ -62,8 +62,8 @@ fn decode(state: StoredState) -> Migration {
     let run = run.unwrap_or_default();
     match phase {
         Phase::Disabling => decode_change(Change::Disable, reason, &run),
-        Phase::Restoring => decode_change(Change::Restore, reason, &run),
-        Phase::Returning => decode_change(Change::Return, reason, &run),
+        Phase::Restoring => decode_change(Change::Restore(RestoreCause::Policy), reason, &run),
+        Phase::Returning => decode_change(Change::Restore(RestoreCause::Dependency), reason, &run),
         Phase::UndoingDisable => decode_undo(Undo::Disable(decode_failure(reason, detail)), &run),
         Phase::UndoingRestore => decode_undo(Undo::Restore(decode_failure(reason, detail)), &run),
         Phase::Released => Migration::Observing(run.progress()),
@@ -72,10 +72,10 @@ fn decode(state: StoredState) -> Migration {
         Phase::RestoreFailed => Migration::Held(Hold::RestoreFailed(decode_failure(reason, detail))),
         Phase::Removed => Migration::Held(Hold::RemovedByOwner),
         Phase::Idle if reason == Some(Reason::Queued) => Migration::Withdrawn,
-        Phase::Idle if reason == Some(Reason::Dependent) => Migration::InDoubt(match detail.as_deref() {
-            None => Doubt::WasDependent,
-            Some("image") => Doubt::ImageDependent,
-            Some(_) => Doubt::OptionalConfigMap,
+        Phase::Idle if reason == Some(Reason::Dependent) => Migration::MaybeDependent(match detail.as_deref() {
+            None => DependencySign::WasDependent,
+            Some("image") => DependencySign::ImageDependent,
+            Some(_) => DependencySign::OptionalConfigMap,
         }),
         Phase::Idle => Migration::Idle,
         Phase::PodsVerified => Migration::PodsChanged(PodsOutcome::Verified),
@@ -86,17 +86,17 @@ fn decode(state: StoredState) -> Migration {
 
 fn decode_change(change: Change, reason: Option<Reason>, run: &Run) -> Migration {
     if run.patched {
-        return Migration::Rolling { change, terms: run.terms(), progress: run.progress() };
+        return Migration::Rolling { change, start: run.start(), progress: run.progress() };
     }
     let previous = Box::new(implied_previous(change, reason));
-    Migration::Intended { change, terms: run.terms(), timing: run.timing(), previous }
+    Migration::Intended { change, start: run.start(), timing: run.timing(), previous }
 }
 
 fn decode_undo(undo: Undo, run: &Run) -> Migration {
     if run.patched {
-        Migration::Undoing { undo, terms: run.terms(), progress: run.progress() }
+        Migration::Undoing { undo, start: run.start(), progress: run.progress() }
     } else {
-        Migration::UndoIntended { undo, terms: run.terms(), timing: run.timing() }
+        Migration::UndoIntended { undo, start: run.start(), timing: run.timing() }
     }
 }
 
@@ -141,18 +141,18 @@ fn encode(migration: &Migration) -> StoredState {
     match migration {
         Migration::Idle => StoredState::plain(Phase::Idle),
         Migration::Withdrawn => StoredState { reason: Some(Reason::Queued), ..StoredState::plain(Phase::Idle) },
-        Migration::Intended { change, terms, timing, previous } => {
+        Migration::Intended { change, start, timing, previous } => {
             let reason = if *change == Change::Disable { None } else { encode(previous).reason };
-            StoredState { reason, run: Some(Run::unpatched(*timing).with_terms(terms)), ..encode_change(*change) }
+            StoredState { reason, run: Some(Run::unpatched(*timing).with_terms(start)), ..encode_change(*change) }
         }
-        Migration::Rolling { change, terms, progress } => {
-            StoredState { run: Some(Run::patched(progress).with_terms(terms)), ..encode_change(*change) }
+        Migration::Rolling { change, start, progress } => {
+            StoredState { run: Some(Run::patched(progress).with_terms(start)), ..encode_change(*change) }
         }
-        Migration::UndoIntended { undo, terms, timing } => {
-            StoredState { run: Some(Run::unpatched(*timing).with_terms(terms)), ..encode_undo(undo) }
+        Migration::UndoIntended { undo, start, timing } => {
+            StoredState { run: Some(Run::unpatched(*timing).with_terms(start)), ..encode_undo(undo) }
         }
-        Migration::Undoing { undo, terms, progress } => {
-            StoredState { run: Some(Run::patched(progress).with_terms(terms)), ..encode_undo(undo) }
+        Migration::Undoing { undo, start, progress } => {
+            StoredState { run: Some(Run::patched(progress).with_terms(start)), ..encode_undo(undo) }
         }
         Migration::Observing(progress) => {
             StoredState { run: Some(Run::patched(progress)), ..StoredState::plain(Phase::Released) }
@@ -163,12 +163,12 @@ fn encode(migration: &Migration) -> StoredState {
         Migration::Held(Hold::RemovedByOwner) => StoredState::plain(Phase::Removed),
         Migration::PodsChanged(outcome) => encode_pods_outcome(outcome),
         // Release 0.1.0 can read this, and drops it.
-        Migration::InDoubt(doubt) => StoredState {
+        Migration::MaybeDependent(sign) => StoredState {
             reason: Some(Reason::Dependent),
-            detail: match doubt {
-                Doubt::WasDependent => None,
-                Doubt::OptionalConfigMap => Some("optional ConfigMap".into()),
-                Doubt::ImageDependent => Some("image".into()),
+            detail: match sign {
+                DependencySign::WasDependent => None,
+                DependencySign::OptionalConfigMap => Some("optional ConfigMap".into()),
+                DependencySign::ImageDependent => Some("image".into()),
             },
             ..StoredState::plain(Phase::Idle)
         },
@@ -178,8 +178,8 @@ fn encode(migration: &Migration) -> StoredState {
 fn encode_change(change: Change) -> StoredState {
     StoredState::plain(match change {
         Change::Disable => Phase::Disabling,
-        Change::Restore => Phase::Restoring,
-        Change::Return => Phase::Returning,
+        Change::Restore(RestoreCause::Policy) => Phase::Restoring,
+        Change::Restore(RestoreCause::Dependency) => Phase::Returning,
     })
 }
 
@@ -226,7 +226,7 @@ impl Run {
         Self { soak: timing.soak_seconds, deadline: timing.deadline_seconds, ..Self::default() }
     }
 
-    fn patched(progress: &Progress) -> Self {
+    fn patched(progress: &RolloutProgress) -> Self {
         Self {
             patched: true,
             relapsed: progress.interruptions > 0,
@@ -240,22 +240,22 @@ impl Run {
         }
     }
 
-    fn with_terms(self, terms: &Terms) -> Self {
-        Self { slot: terms.takes_slot, healing: terms.is_heal, baseline: terms.baseline.clone(), ..self }
+    fn with_terms(self, start: &RolloutStart) -> Self {
+        Self { slot: start.takes_slot, healing: start.is_heal, baseline: start.baseline.clone(), ..self }
     }
 
-    fn terms(&self) -> Terms {
-        Terms { takes_slot: self.slot, is_heal: self.healing, baseline: self.baseline.clone() }
+    fn start(&self) -> RolloutStart {
+        RolloutStart { takes_slot: self.slot, is_heal: self.healing, baseline: self.baseline.clone() }
     }
 
     fn timing(&self) -> Timing {
         Timing { soak_seconds: self.soak.max(0), deadline_seconds: self.deadline.max(0) }
     }
 
-    fn progress(&self) -> Box<Progress> {
+    fn progress(&self) -> Box<RolloutProgress> {
         // The API server doesn't check a ledger, and a time that is far out of range would overflow a sum.
         let in_range = |time: i64| time.clamp(0, jiff::Timestamp::MAX.as_second());
-        Box::new(Progress {
+        Box::new(RolloutProgress {
             timing: self.timing(),
             started_at: in_range(self.since),
             most_ready: (self.high > COUNT_FORGOTTEN).then_some(self.high),

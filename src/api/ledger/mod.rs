@@ -5,23 +5,25 @@
 //! mean, and the rest of the program sees only `Migration`. Every later release must read what this
 //! one writes.
 
+mod baseline;
 mod codec;
+mod states;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::baseline::Baseline;
-use super::migration::{Entry, Probation};
+pub use self::baseline::*;
+pub use self::states::*;
 use super::report::Reason;
 use super::{is_default, stored_len};
 
 pub const VERSION: i32 = 1;
 
-pub type Entries = BTreeMap<String, Entry>;
+pub type LedgerEntries = BTreeMap<String, LedgerEntry>;
 
-pub static NO_ENTRIES: Entries = Entries::new();
+pub static NO_ENTRIES: LedgerEntries = LedgerEntries::new();
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
@@ -30,16 +32,16 @@ pub struct Ledger {
     pub version: i32,
     /// One entry for each workload, by uid. One that may be a dependent also has an entry by kind and name.
     #[schemars(schema_with = "opaque")]
-    pub entries: Entries,
+    pub entries: LedgerEntries,
 }
 
-/// Entries are opaque to the API server, so that an older CRD never prunes a newer field.
+/// LedgerEntries are opaque to the API server, so that an older CRD never prunes a newer field.
 fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 /// An upper estimate of what an entry adds to the ledger's JSON, with its key.
-pub fn stored_size(entry: &Entry) -> usize {
+pub fn stored_size(entry: &LedgerEntry) -> usize {
     const ENTRY_BYTES: usize = 135;
     const PREVIOUS_BYTES: usize = 75;
     const GONE_SINCE_BYTES: usize = 25;

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use super::*;
-use crate::api::migration::{Change, Migration, Progress, Terms, Timing};
+use super::{Change, Migration, RolloutProgress, RolloutStart, Timing, *};
+use crate::api::ledger::RestoreCause;
 
 /// An entry for every state, under the name of what it means. The first file has those of release 0.1.0, as
 /// it stored them.
@@ -11,7 +11,7 @@ pub fn stored_states() -> BTreeMap<String, Value> {
     files.iter().flat_map(|text| serde_json::from_str::<BTreeMap<_, _>>(text).unwrap()).collect()
 }
 
-fn stored_entries() -> impl Iterator<Item = (String, Value, Entry)> {
+fn stored_entries() -> impl Iterator<Item = (String, Value, LedgerEntry)> {
     stored_states().into_iter().map(|(name, mut stored)| {
         stored["generation"] = 2.into();
         stored["template"] = "00000000000000a1".into();
@@ -28,7 +28,7 @@ fn every_field_of_a_version_1_ledger_is_read() {
     assert_eq!(json!(fields), stored);
 
     let entries = serde_json::from_str::<Ledger>(text).unwrap().entries;
-    let progress = Progress {
+    let progress = RolloutProgress {
         timing: Timing { soak_seconds: 60, deadline_seconds: 600 },
         started_at: 1_700_000_000,
         most_ready: Some(2),
@@ -37,9 +37,9 @@ fn every_field_of_a_version_1_ledger_is_read() {
         short_since: None,
         interruptions: 1,
     };
-    let terms = Terms { takes_slot: true, is_heal: true, baseline: None };
-    let migration = Migration::Rolling { change: Change::Disable, terms, progress: Box::new(progress) };
-    assert_eq!(entries["a"], Entry::new(migration, 2, 0xa1));
+    let start = RolloutStart { takes_slot: true, is_heal: true, baseline: None };
+    let migration = Migration::Rolling { change: Change::Disable, start, progress: Box::new(progress) };
+    assert_eq!(entries["a"], LedgerEntry::new(migration, 2, 0xa1));
     assert_eq!(json!(entries["a"]), stored["a"]);
     assert_eq!((entries.len(), entries["b"].template_hash, entries["h"].retry_value()), (11, u64::MAX, "3".into()));
 }
@@ -56,7 +56,7 @@ fn each_state_is_written_as_it_was_released() {
     for (name, mut stored, entry) in stored_entries() {
         // Release 0.1.0 wrote these two fields here, but never read them.
         match name.as_str() {
-            "Rolling(Restore)" | "Rolling(Return)" => stored.as_object_mut().unwrap().remove("reason"),
+            "Rolling(Restore)" | "Rolling(Restore/Dependency)" => stored.as_object_mut().unwrap().remove("reason"),
             "Observing" => stored["run"].as_object_mut().unwrap().remove("slot"),
             _ => None,
         };
@@ -64,19 +64,27 @@ fn each_state_is_written_as_it_was_released() {
     }
 }
 
-fn intents_over_every_state() -> impl Iterator<Item = Entry> {
+fn intents_over_every_state() -> impl Iterator<Item = LedgerEntry> {
     stored_entries().filter(|(name, ..)| !name.starts_with("Intended")).map(|(.., entry)| {
-        let terms = Terms { takes_slot: true, is_heal: false, baseline: None };
+        let start = RolloutStart { takes_slot: true, is_heal: false, baseline: None };
         let timing = Timing { soak_seconds: 86_400, deadline_seconds: 86_400 };
         let previous = Box::new(entry.migration);
-        Entry { migration: Migration::Intended { change: Change::Return, terms, timing, previous }, ..entry }
+        LedgerEntry {
+            migration: Migration::Intended {
+                change: Change::Restore(RestoreCause::Dependency),
+                start,
+                timing,
+                previous,
+            },
+            ..entry
+        }
     })
 }
 
 #[test]
 fn an_intent_is_read_back_with_the_state_before_it() {
     for intent in intents_over_every_state() {
-        assert_eq!(serde_json::from_value::<Entry>(json!(intent)).unwrap(), intent);
+        assert_eq!(serde_json::from_value::<LedgerEntry>(json!(intent)).unwrap(), intent);
     }
 }
 

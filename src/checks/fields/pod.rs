@@ -30,7 +30,7 @@ pub fn name_resolution(notes: &mut Notes, pod: &PodSpec) {
         notes.warn(
             Rule::DuplicateEntry,
             format_args!("spec.hostAliases[{index}].ip"),
-            format_args!("Entry {first} has the same IP. Merge the two."),
+            format_args!("LedgerEntry {first} has the same IP. Merge the two."),
         );
     }
     for (index, alias) in indexed(&pod.host_aliases) {
@@ -46,7 +46,7 @@ pub fn image_pull_secrets(notes: &mut Notes, pod: &PodSpec) {
         notes.warn(
             Rule::DuplicateEntry,
             format_args!("spec.imagePullSecrets[{index}].name"),
-            format_args!("Entry {first} has the same name. Remove one."),
+            format_args!("LedgerEntry {first} has the same name. Remove one."),
         );
     }
     for (index, _) in indexed(&pod.image_pull_secrets).filter(|(_, secret)| secret.name.is_empty()) {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::pods::TopOwner;
+use super::pods::OwnerToFix;
 use crate::api::policy::Kind;
 use crate::api::report::Limits;
 use crate::checks::Scope;
@@ -11,7 +11,8 @@ use crate::checks::diagnosis::Cause;
 use crate::inventory::resource::Resource;
 use crate::inventory::workload::Workload;
 use crate::links::variables::{is_bare_name, to_env_name};
-use crate::plan::{FIELD_MANAGER_FLAG, Settings, shell_word};
+use crate::policy::Settings;
+use crate::report::commands::{FIELD_MANAGER_FLAG, shell_word};
 
 #[derive(Serialize)]
 pub struct Fix {
@@ -20,7 +21,7 @@ pub struct Fix {
     pub commands: Vec<String>,
 }
 
-pub struct Context<'a> {
+pub struct FixContext<'a> {
     pub namespace: &'a str,
     pub scope: &'a Scope<'a>,
     pub pod: &'a Workload,
@@ -32,7 +33,7 @@ enum Edit {
     Env { name: String, value: String },
 }
 
-pub fn for_cause(cause: &Cause, owner: &TopOwner, context: &Context) -> Fix {
+pub fn for_cause(cause: &Cause, owner: &OwnerToFix, context: &FixContext) -> Fix {
     let kind = kind_of_template(owner);
     let template = kind.and_then(|kind| owner.object.pointer(&kind.pointer("spec")));
     let is_template_off = template.map(|spec| spec["enableServiceLinks"] == false);
@@ -73,7 +74,7 @@ pub fn for_cause(cause: &Cause, owner: &TopOwner, context: &Context) -> Fix {
     Fix { advice: format!("Set {change}, here and in the source of {title}:"), commands }
 }
 
-fn choose_edit(cause: &Cause, is_dependent: bool, is_template_off: Option<bool>, context: &Context) -> Edit {
+fn choose_edit(cause: &Cause, is_dependent: bool, is_template_off: Option<bool>, context: &FixContext) -> Edit {
     let links = &context.scope.namespace.links;
     match cause {
         Cause::Collision { variable, value, .. } if is_dependent => port_number(variable, value),
@@ -100,14 +101,14 @@ fn port_number(variable: &str, url: &str) -> Edit {
 }
 
 /// The kind that keeps its pod template where this owner does. `None` if it has none that can be changed.
-fn kind_of_template(owner: &TopOwner) -> Option<Kind> {
+fn kind_of_template(owner: &OwnerToFix) -> Option<Kind> {
     match owner.reference.resource() {
         Some(Resource::Workload(kind)) => Kind::MUTABLE.contains(&kind).then_some(kind),
         _ => owner.object.pointer("/spec/template/spec/containers").map(|_| Kind::Deployment),
     }
 }
 
-fn command_for(edit: &Edit, kind: Kind, owner: &TopOwner, context: &Context) -> Option<String> {
+fn command_for(edit: &Edit, kind: Kind, owner: &OwnerToFix, context: &FixContext) -> Option<String> {
     let reference = &owner.reference;
     let is_built_in = reference.resource().is_some_and(|resource| !resource.is_optional());
     let resource = match reference.api_version.split_once('/') {
@@ -138,7 +139,7 @@ fn command_for(edit: &Edit, kind: Kind, owner: &TopOwner, context: &Context) -> 
 }
 
 /// The JSON pointer of a container in its owner. `None` if admission has added it to the pod.
-fn container_path(kind: Kind, owner: &TopOwner, name: &str) -> Option<String> {
+fn container_path(kind: Kind, owner: &OwnerToFix, name: &str) -> Option<String> {
     ["containers", "initContainers"].into_iter().find_map(|field| {
         let list = format!("{}/{field}", kind.pointer("spec"));
         let index = owner.object.pointer(&list)?.as_array()?.iter().position(|container| container["name"] == name)?;

@@ -4,11 +4,11 @@ use http::Method;
 use serde_json::Value;
 
 use super::pods::FoundPod;
-use crate::api::error::ErrorKind;
 use crate::api::policy::Kind;
-use crate::cluster::client::Client;
-use crate::cluster::paths::{path_of, with_query};
-use crate::inventory::container_status::{CRASH_LOOP_SECONDS, ContainerStatus, State};
+use crate::client::Client;
+use crate::client::error::ErrorKind;
+use crate::client::paths::{path_of, with_query};
+use crate::inventory::container_status::{CRASH_LOOP_SECONDS, ContainerState, ContainerStatus};
 use crate::inventory::resource::Resource;
 
 const TAIL_LINES: &str = "200";
@@ -23,12 +23,12 @@ pub struct FailingContainer {
     pub has_crashed: bool,
     /// What the runtime says of it. That is where a failure to start shows.
     messages: String,
-    runs: Vec<Run>,
+    runs: Vec<ContainerRun>,
 }
 
 /// The kubelet keeps the logs of a container's last two runs.
 #[derive(Clone, Copy, PartialEq)]
-enum Run {
+enum ContainerRun {
     Previous,
     Current,
 }
@@ -53,8 +53,8 @@ fn failing_container(container: &ContainerStatus, json: &Value, now: i64) -> Opt
     let crash = container.last_exit.as_ref().filter(|exit| exit.code != 0 && !has_recovered(exit.at));
     let failure = match (crash, &container.state) {
         (Some(exit), _) => format!("exited with code {}", exit.code),
-        (None, State::Running { .. }) if !container.is_ready => "is not ready".into(),
-        (None, State::Waiting { reason })
+        (None, ContainerState::Running { .. }) if !container.is_ready => "is not ready".into(),
+        (None, ContainerState::Waiting { reason })
             if !["", "PodInitializing", "ContainerCreating"].contains(&reason.as_str()) =>
         {
             format!("is waiting: {reason}")
@@ -63,11 +63,11 @@ fn failing_container(container: &ContainerStatus, json: &Value, now: i64) -> Opt
     };
     let mut runs = Vec::new();
     if container.last_exit.is_some() {
-        runs.push(Run::Previous);
+        runs.push(ContainerRun::Previous);
     }
     // The container may be started again at any moment, so both runs are asked for.
     if !container.is_ready && (is_running || container.last_exit.is_some()) {
-        runs.push(Run::Current);
+        runs.push(ContainerRun::Current);
     }
     let states = [&json["lastState"]["terminated"], &json["state"]["terminated"], &json["state"]["waiting"]];
     let messages: Vec<_> = states.iter().filter_map(|state| state["message"].as_str()).collect();
@@ -85,7 +85,7 @@ pub async fn read(
     let path = format!("{}/log", path_of(Resource::Workload(Kind::Pod), namespace, pod));
     let (mut output, mut error, mut has_log) = (container.messages.clone(), None, false);
     for run in &container.runs {
-        let previous = (*run == Run::Previous).to_string();
+        let previous = (*run == ContainerRun::Previous).to_string();
         let query = [
             ("container", &*container.name),
             ("previous", &previous),

@@ -11,14 +11,14 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use self::logs::FailingContainer;
-use self::pods::{FoundPod, Target};
+use self::pods::{FoundPod, WorkloadArgument};
 use super::flags::{Caller, Connection};
 use super::snapshot::Snapshot;
 use super::{EXIT_ERROR, EXIT_FINDINGS, Error, output};
 use crate::checks::Scope;
 use crate::checks::diagnosis::{Diagnosis, diagnose};
-use crate::cluster::now;
 use crate::inventory::resource::Resource;
+use crate::operator::clock::now;
 
 /// Replicas fail alike, so the logs of a few are enough.
 const MAX_PODS: usize = 5;
@@ -26,8 +26,8 @@ const MAX_PODS: usize = 5;
 #[derive(clap::Args)]
 pub struct Args {
     /// A pod, or a workload of any kind, such as pod/web-0, deploy/web or rollout/web
-    #[arg(value_parser = Target::parse, value_name = "KIND/NAME")]
-    target: Target,
+    #[arg(value_parser = WorkloadArgument::parse, value_name = "KIND/NAME")]
+    target: WorkloadArgument,
     /// Its namespace
     #[arg(short, long)]
     namespace: Option<String>,
@@ -45,11 +45,11 @@ enum Format {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct DiagnosisReport {
     namespace: String,
     kind: String,
     name: String,
-    verdict: Verdict,
+    verdict: Conclusion,
     pods: usize,
     failing_pods: usize,
     containers: Vec<ContainerReport>,
@@ -58,7 +58,7 @@ struct Report {
 }
 
 #[derive(Serialize, Clone, Copy, PartialEq)]
-enum Verdict {
+enum Conclusion {
     LinksAreTheCause,
     NoProof,
     /// There is no proof, but a log or the Services could not be read.
@@ -86,6 +86,7 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         &client,
         Some(name),
         [Resource::Service, Resource::ConfigMap, Resource::Image].into_iter(),
+        &[],
     )
     .await?;
     let found = pods::find(&client, name, &args.target, &mut snapshot.warnings).await?;
@@ -106,7 +107,8 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
             }
             if let Some(proof) = diagnosis.proof.as_ref().filter(|_| fix.is_none()) {
                 let owner = pods::top_owner(&client, name, pod).await;
-                let context = fix::Context { namespace: name, scope: &scope, pod: &spec, container: &container.name };
+                let context =
+                    fix::FixContext { namespace: name, scope: &scope, pod: &spec, container: &container.name };
                 fix = Some(fix::for_cause(&proof.cause, &owner, &context));
             }
             let (pod, FailingContainer { name, failure, .. }) = (pod.name().into(), container);
@@ -121,16 +123,16 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     }
 
     let verdict = if fix.is_some() {
-        Verdict::LinksAreTheCause
+        Conclusion::LinksAreTheCause
     } else if containers.is_empty() {
-        Verdict::NotFailing
+        Conclusion::NotFailing
     } else if !snapshot.errors.is_empty() || containers.iter().any(|container| container.log_error.is_some()) {
-        Verdict::Unchecked
+        Conclusion::Unchecked
     } else {
-        Verdict::NoProof
+        Conclusion::NoProof
     };
     let (pods, failing_pods) = (found.pods.len(), failing.len());
-    let report = Report {
+    let report = DiagnosisReport {
         namespace: name.into(),
         kind: found.kind,
         name: args.target.name,
@@ -147,9 +149,9 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     out.flush()?;
     output::print_problems(&snapshot);
     Ok(match verdict {
-        Verdict::LinksAreTheCause => ExitCode::from(EXIT_FINDINGS),
-        Verdict::Unchecked => ExitCode::from(EXIT_ERROR),
-        Verdict::NoProof | Verdict::NotFailing => ExitCode::SUCCESS,
+        Conclusion::LinksAreTheCause => ExitCode::from(EXIT_FINDINGS),
+        Conclusion::Unchecked => ExitCode::from(EXIT_ERROR),
+        Conclusion::NoProof | Conclusion::NotFailing => ExitCode::SUCCESS,
     })
 }
 

@@ -7,13 +7,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::api::error::{ApiError, ErrorKind};
 use crate::api::policy::Kind;
-use crate::checks::ingest::workload_object;
 use crate::cli::Error;
-use crate::cluster::client::{Client, JSON, METADATA_LIST};
-use crate::cluster::list;
-use crate::cluster::paths::{collection, collection_of, group_version, item};
+use crate::client::error::{ApiError, ErrorKind};
+use crate::client::paths::{collection, collection_of, group_version, item};
+use crate::client::{Client, JSON, METADATA_LIST, list};
+use crate::ingest::workload_object;
 use crate::inventory::object::{Object, Owner};
 use crate::inventory::pod_object::PodObject;
 use crate::inventory::resource::Resource;
@@ -24,13 +23,13 @@ use crate::links::Str;
 const MAX_CHAIN: usize = 8;
 
 #[derive(Clone)]
-pub struct Target {
+pub struct WorkloadArgument {
     /// As it was typed, in lower case and without a group.
     kind: String,
     pub name: String,
 }
 
-impl Target {
+impl WorkloadArgument {
     pub fn parse(text: &str) -> Result<Self, String> {
         let pair = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
         let (kind, name) = pair.ok_or("expected KIND/NAME, such as deploy/web or pod/web-0")?;
@@ -76,7 +75,7 @@ impl FoundPod {
 pub async fn find(
     client: &Client,
     namespace: &str,
-    target: &Target,
+    target: &WorkloadArgument,
     warnings: &mut Vec<String>,
 ) -> Result<Found, Error> {
     let Controllers { by_uid, mut namesakes } = list_controllers(client, namespace, target, warnings).await?;
@@ -106,7 +105,7 @@ pub async fn find(
             return Ok(Found { kind: namesake.kind.to_string(), pods: candidates });
         }
     }
-    let Target { kind, name } = target;
+    let WorkloadArgument { kind, name } = target;
     let others: Vec<_> = namesakes.iter().map(|other| format!("{}/{name}", other.kind.to_ascii_lowercase())).collect();
     let hint = if others.is_empty() { String::new() } else { format!("; it has {}", others.join(" and ")) };
     Err(Error::Input(format!("namespace {namespace} has no {kind}/{name}, or no pod that belongs to it{hint}")))
@@ -122,7 +121,7 @@ struct Controllers {
 async fn list_controllers(
     client: &Client,
     namespace: &str,
-    target: &Target,
+    target: &WorkloadArgument,
     warnings: &mut Vec<String>,
 ) -> Result<Controllers, ApiError> {
     let mut controllers = Controllers { by_uid: HashMap::new(), namesakes: Vec::new() };
@@ -155,7 +154,7 @@ async fn discover(client: &Client, owner: &Owner) -> Option<APIResource> {
 }
 
 /// The object that a fix must change.
-pub struct TopOwner {
+pub struct OwnerToFix {
     pub reference: Owner,
     /// JSON's null if it could not be read.
     pub object: Value,
@@ -163,7 +162,7 @@ pub struct TopOwner {
     pub has_stateful_set: bool,
 }
 
-pub async fn top_owner(client: &Client, namespace: &str, pod: &FoundPod) -> TopOwner {
+pub async fn top_owner(client: &Client, namespace: &str, pod: &FoundPod) -> OwnerToFix {
     let reference = pod.chain.last().cloned().unwrap_or_default();
     let object = match discover(client, &reference).await {
         Some(resource) => {
@@ -174,5 +173,5 @@ pub async fn top_owner(client: &Client, namespace: &str, pod: &FoundPod) -> TopO
     };
     let has_stateful_set =
         pod.chain.iter().any(|owner| owner.resource() == Some(Resource::Workload(Kind::StatefulSet)));
-    TopOwner { reference, object, has_stateful_set }
+    OwnerToFix { reference, object, has_stateful_set }
 }

@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use super::{ContainerReport, Report, Verdict};
+use super::{Conclusion, ContainerReport, DiagnosisReport};
 use crate::checks::diagnosis::Cause;
 use crate::checks::namespace::thousands;
 use crate::cli::output::sanitize;
 
-pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
+pub fn write(report: &DiagnosisReport, out: &mut impl Write) -> io::Result<()> {
     let mut lines = vec![headline(report)];
     // Replicas fail alike, so each container is shown once for each result.
     let mut shown = HashSet::new();
     for container in &report.containers {
-        let is_worth_showing = report.verdict != Verdict::LinksAreTheCause || container.diagnosis.proof.is_some();
+        let is_worth_showing = report.verdict != Conclusion::LinksAreTheCause || container.diagnosis.proof.is_some();
         let details = details(container);
         if is_worth_showing && shown.insert((&container.container, details.first().cloned())) {
             lines.push(String::new());
@@ -28,16 +28,16 @@ pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     lines.iter().try_for_each(|line| writeln!(out, "{}", sanitize(line)))
 }
 
-fn headline(report: &Report) -> String {
-    let Report { namespace, kind, name, pods, failing_pods, .. } = report;
+fn headline(report: &DiagnosisReport) -> String {
+    let DiagnosisReport { namespace, kind, name, pods, failing_pods, .. } = report;
     let title = format!("{kind} {namespace}/{name}");
     let count = if kind == "Pod" { String::new() } else { format!(" Pods failing: {failing_pods} of {pods}.") };
     match report.verdict {
-        Verdict::LinksAreTheCause => format!("Service links are why {title} is failing.{count}"),
-        Verdict::NoProof => format!("Found no proof that service links are why {title} is failing.{count}"),
-        Verdict::Unchecked => format!("Could not check whether service links are why {title} is failing.{count}"),
-        Verdict::NotFailing if *pods == 0 => format!("{title} has no pods."),
-        Verdict::NotFailing => format!("No container of {title} is failing."),
+        Conclusion::LinksAreTheCause => format!("Service links are why {title} is failing.{count}"),
+        Conclusion::NoProof => format!("Found no proof that service links are why {title} is failing.{count}"),
+        Conclusion::Unchecked => format!("Could not check whether service links are why {title} is failing.{count}"),
+        Conclusion::NotFailing if *pods == 0 => format!("{title} has no pods."),
+        Conclusion::NotFailing => format!("No container of {title} is failing."),
     }
 }
 

@@ -21,8 +21,7 @@ use super::snapshot::Snapshot;
 use super::{EXIT_ERROR, Error, output};
 use crate::api::image::{ImageResult, Read, object_name};
 use crate::api::policy::Kind;
-use crate::cluster::client::{Client, JSON};
-use crate::cluster::list;
+use crate::client::{Client, JSON, list};
 use crate::images::result::for_namespace;
 use crate::inventory::image::Image;
 use crate::inventory::resource::Resource;
@@ -132,7 +131,7 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     let mut snapshot = match &client {
         Some(client) if is_of_cluster => {
             let sources = Kind::ALL.map(Resource::Workload).into_iter().chain([Resource::Service]);
-            Snapshot::of_cluster(client, scope, sources.chain(args.all_namespaces.then_some(Resource::Namespace)))
+            Snapshot::of_cluster(client, scope, sources.chain(args.all_namespaces.then_some(Resource::Namespace)), &[])
                 .await?
         }
         _ if args.files.is_empty() => Snapshot::default(),

@@ -7,12 +7,11 @@ use http::Method;
 use serde_json::json;
 
 use crate::api::NAME;
-use crate::api::error::{ApiError, ErrorKind};
 use crate::api::image::ImageResult;
 use crate::cli::Error;
-use crate::cluster::client::{Client, JSON};
-use crate::cluster::list;
-use crate::cluster::paths::{collection_of, path_of, with_query};
+use crate::client::error::{ApiError, ErrorKind};
+use crate::client::paths::{collection_of, path_of, with_query};
+use crate::client::{Client, JSON, list};
 use crate::inventory::object::Object;
 use crate::inventory::resource::Resource;
 use crate::links::Str;

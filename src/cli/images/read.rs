@@ -12,10 +12,9 @@ use serde::de::IgnoredAny;
 use crate::api::image::{ImageResult, Read};
 use crate::cli::Error;
 use crate::cli::flags::duration;
-use crate::cli::output::Progress;
+use crate::cli::output::ProgressLine;
 use crate::cli::snapshot::Snapshot;
-use crate::cluster::client::{Client, METADATA_LIST};
-use crate::cluster::list;
+use crate::client::{Client, METADATA_LIST, list};
 use crate::images::cache::Cache;
 use crate::images::manifest::Platform;
 use crate::images::reference::{Mirror, Place, registry_name};
@@ -72,7 +71,7 @@ impl Registries {
             mirrors: self.registry_mirror.clone(),
             platforms: self.platforms(cluster, warnings).await,
         };
-        let mut progress = Progress::new();
+        let mut progress = ProgressLine::new();
         let results =
             tokio::task::block_in_place(|| reader.read(&Vec::from_iter(references), |line| progress.show(line)));
         Ok(results.into_iter().map(|result| (result.reference.clone(), result)).collect())

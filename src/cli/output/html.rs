@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use super::sanitize;
-use super::sections::{Handout, Piece, Totals, counted, filled_cells, pieces};
+use super::sections::{TeamReport, Totals, counted, filled_cells};
 use crate::api::finding::Finding;
 use crate::api::report::Level;
 use crate::checks::namespace::thousands;
-use crate::cli::overview::{Entry, Overview};
-use crate::plan::Plan;
+use crate::cli::overview::{ListedWorkload, Overview};
+use crate::report::{Advice, Plan};
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en">
@@ -30,7 +30,7 @@ fn escape(text: impl Display) -> String {
 }
 
 pub fn write(scan: &Overview, out: &mut impl Write) -> io::Result<()> {
-    let handout = Handout::new(scan);
+    let team_report = TeamReport::new(scan);
     writeln!(out, "{HEAD}\n<style>\n{}</style>", include_str!("report.css"))?;
     writeln!(out, r#"<h1>Service links</h1><p class="lead">{LEAD}</p><div class="totals">"#)?;
     for (label, count) in Totals::of(scan).labelled() {
@@ -40,12 +40,12 @@ pub fn write(scan: &Overview, out: &mut impl Write) -> io::Result<()> {
     for problem in scan.snapshot.errors.iter().chain(&scan.snapshot.warnings) {
         writeln!(out, r#"<p><span class="tag warning">Incomplete</span> {}</p>"#, escape(problem))?;
     }
-    if !handout.failed.is_empty() || !handout.findings.is_empty() {
+    if !team_report.failed.is_empty() || !team_report.findings.is_empty() {
         writeln!(out, r#"<h2>Failures and findings</h2><ul class="list">"#)?;
-        for entry in &handout.failed {
+        for entry in &team_report.failed {
             write_workload(*entry, &[], out)?;
         }
-        for (namespace, Finding { severity, kind, name, message, .. }) in &handout.findings {
+        for (namespace, Finding { severity, kind, name, message, .. }) in &team_report.findings {
             let object = escape(format_args!("{}/{name}", kind.to_ascii_lowercase()));
             let (namespace, message) = (escape(namespace), escape(message));
             writeln!(
@@ -63,18 +63,18 @@ pub fn write(scan: &Overview, out: &mut impl Write) -> io::Result<()> {
         write_sizes(rest, out)?;
         writeln!(out, "</details>")?;
     }
-    if handout.teams.len() > 1 {
+    if team_report.teams.len() > 1 {
         writeln!(out, "<h2>What is left to do</h2><nav>")?;
-        for (index, (title, entries)) in handout.teams.iter().enumerate() {
+        for (index, (title, entries)) in team_report.teams.iter().enumerate() {
             writeln!(out, r##"<a href="#list-{index}">{} ({})</a>"##, escape(title), entries.len())?;
         }
         writeln!(out, "</nav>")?;
     }
-    for (index, (title, entries)) in handout.teams.iter().enumerate() {
+    for (index, (title, entries)) in team_report.teams.iter().enumerate() {
         let count = counted(entries.len(), "workload");
         writeln!(out, r#"<h2 id="list-{index}">{} <small>{count}</small></h2><ul class="list">"#, escape(title))?;
         for entry in entries {
-            write_workload(*entry, handout.findings_of(*entry), out)?;
+            write_workload(*entry, team_report.findings_of(*entry), out)?;
         }
         writeln!(out, "</ul>")?;
     }
@@ -102,7 +102,7 @@ fn write_sizes(plans: &[Plan], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "</ul>")
 }
 
-fn write_workload(entry: Entry, findings: &[&Finding], out: &mut impl Write) -> io::Result<()> {
+fn write_workload(entry: ListedWorkload, findings: &[&Finding], out: &mut impl Write) -> io::Result<()> {
     let tone = match (entry.has_failed(), entry.needs_a_person()) {
         (true, _) => "error",
         (false, true) => "warning",
@@ -120,10 +120,10 @@ fn write_workload(entry: Entry, findings: &[&Finding], out: &mut impl Write) -> 
     for Finding { severity, message, .. } in findings {
         write!(out, r#"<p><span class="tag {severity}">{severity}</span> {}</p>"#, escape(message))?;
     }
-    for piece in pieces(entry.advice()) {
-        match piece {
-            Piece::Prose(text) => write!(out, "<p>{}</p>", escape(text))?,
-            Piece::Command(command) => write!(out, "<pre>{}</pre>", escape(command))?,
+    for Advice { text, command } in entry.detail.advice.parts() {
+        match command {
+            Some(command) => write!(out, "<p>{}:</p><pre>{}</pre>", escape(text), escape(command))?,
+            None => write!(out, "<p>{}</p>", escape(text))?,
         }
     }
     writeln!(out)

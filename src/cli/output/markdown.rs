@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use super::sanitize;
-use super::sections::{Handout, Piece, Totals, pieces, size_bar};
+use super::sections::{TeamReport, Totals, size_bar};
 use crate::checks::namespace::thousands;
-use crate::cli::overview::{Entry, Overview};
-use crate::plan::Plan;
+use crate::cli::overview::{ListedWorkload, Overview};
+use crate::report::{Advice, Plan};
 
 /// Escapes whatever could start markup, a link, a mention or an emoji.
 fn escape(text: impl Display) -> String {
@@ -22,20 +22,20 @@ fn escape(text: impl Display) -> String {
 }
 
 pub fn write(scan: &Overview, out: &mut impl Write) -> io::Result<()> {
-    let (totals, handout) = (Totals::of(scan).labelled(), Handout::new(scan));
+    let (totals, team_report) = (Totals::of(scan).labelled(), TeamReport::new(scan));
     writeln!(out, "# Service links\n")?;
     writeln!(out, "| {} |\n|{}", totals.map(|(label, _)| label).join(" | "), "--:|".repeat(totals.len()))?;
     writeln!(out, "| {} |", totals.map(|(_, count)| thousands(count as i64)).join(" | "))?;
     for problem in scan.snapshot.errors.iter().chain(&scan.snapshot.warnings) {
         writeln!(out, "\n> **Incomplete:** {}", escape(problem))?;
     }
-    if !handout.failed.is_empty() || !handout.findings.is_empty() {
+    if !team_report.failed.is_empty() || !team_report.findings.is_empty() {
         writeln!(out, "\n## Failures and findings\n")?;
     }
-    for entry in &handout.failed {
+    for entry in &team_report.failed {
         write_workload(*entry, out)?;
     }
-    for (namespace, finding) in &handout.findings {
+    for (namespace, finding) in &team_report.findings {
         let object = escape(format_args!("{namespace} {}/{}", finding.kind.to_ascii_lowercase(), finding.name));
         writeln!(out, "- **{}** in {object}: {}", finding.severity, escape(&finding.message))?;
     }
@@ -53,11 +53,11 @@ pub fn write(scan: &Overview, out: &mut impl Write) -> io::Result<()> {
             report.level
         )?;
     }
-    for (title, entries) in &handout.teams {
+    for (title, entries) in &team_report.teams {
         writeln!(out, "\n## {}\n", escape(title))?;
         for entry in entries {
             write_workload(*entry, out)?;
-            for finding in handout.findings_of(*entry) {
+            for finding in team_report.findings_of(*entry) {
                 writeln!(out, "  - **{}:** {}", finding.severity, escape(&finding.message))?;
             }
         }
@@ -65,16 +65,16 @@ pub fn write(scan: &Overview, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-fn write_workload(entry: Entry, out: &mut impl Write) -> io::Result<()> {
+fn write_workload(entry: ListedWorkload, out: &mut impl Write) -> io::Result<()> {
     write!(out, "- **{}** in {}: {}.", escape(entry.target()), escape(entry.namespace), entry.state_label())?;
     if let Some(how) = &entry.row.failing {
         write!(out, " Failing now: {}.", escape(how))?;
     }
-    for piece in pieces(entry.advice()) {
-        match piece {
-            Piece::Prose(text) => write!(out, " {}", escape(text))?,
+    for Advice { text, command } in entry.detail.advice.parts() {
+        write!(out, " {}", escape(text))?;
+        if let Some(command) = command {
             // A fence can be closed only at the start of a line, and a command is one line that starts with its name.
-            Piece::Command(command) => write!(out, "\n  ```sh\n  {}\n  ```\n ", sanitize(command))?,
+            write!(out, ":\n  ```sh\n  {}\n  ```\n ", sanitize(command))?;
         }
     }
     writeln!(out)

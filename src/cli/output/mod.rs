@@ -98,13 +98,13 @@ fn column_width(rows: &[Vec<String>], column: usize) -> usize {
 }
 
 /// A progress line on a terminal. It appears only once the work has taken a while, and is erased at the end.
-pub struct Progress {
+pub struct ProgressLine {
     /// `None` if standard error is not a terminal.
     next_update: Option<Instant>,
     is_shown: bool,
 }
 
-impl Progress {
+impl ProgressLine {
     pub const PERIOD: Duration = Duration::from_millis(300);
 
     pub fn new() -> Self {
@@ -120,7 +120,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         if self.is_shown {
             let _ = write!(io::stderr(), "\r{ERASE_REST_OF_LINE}");

@@ -17,7 +17,7 @@ use crate::inventory::config_map_uses::SourceKind;
 use crate::inventory::template::Container;
 use crate::inventory::workload::{LinksField, Workload};
 use crate::links::Str;
-use crate::links::references::Usage;
+use crate::links::references::NameUse;
 use crate::links::variables::to_env_name;
 
 const HEADER: &str = "\
@@ -245,7 +245,7 @@ impl PatchBuilder<'_> {
         let mut mentions = self.workload.template.containers.iter().flat_map(|container| &container.mentions);
         let is_unseen = |name: &str| self.namespace.links.services_defining(name).next().is_none();
         if let Some(mention) =
-            mentions.find(|mention| mention.usage == Some(Usage::OfNamedService) && is_unseen(&mention.name))
+            mentions.find(|mention| mention.usage == Some(NameUse::OfNamedService) && is_unseen(&mention.name))
         {
             notes.push(format!(
                 "{} may name a Service that was not seen, whose {} it would read.",

@@ -12,7 +12,7 @@ use crate::api::IGNORE_RULES;
 use crate::api::finding::{Finding, Rule, SourceLocation};
 use crate::cli::overview::Overview;
 use crate::cli::snapshot::Snapshot;
-use crate::cluster::paths::PATH_SEGMENT;
+use crate::client::paths::PATH_SEGMENT;
 
 /// `charts_dir` is what the paths of `# Source:` comments are relative to.
 pub fn write(scan: &Overview, charts_dir: Option<&Path>, out: &mut impl Write) -> io::Result<()> {

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use crate::api::finding::{Finding, Severity};
 use crate::api::report::{NamespaceReport, Reason, State};
 use crate::checks::namespace::thousands;
-use crate::cli::overview::{Entry, Overview};
+use crate::cli::overview::{ListedWorkload, Overview};
 
 /// Such as "1 workload" and "1,200 workloads".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", thousands(count as i64), if count == 1 { "" } else { "s" })
 }
 
-impl<'a> Entry<'a> {
+impl<'a> ListedWorkload<'a> {
     /// Such as `deployment/web`.
     pub fn target(self) -> String {
         format!("{}/{}", self.row.kind.to_ascii_lowercase(), self.row.name)
@@ -39,21 +39,17 @@ impl<'a> Entry<'a> {
         let is_held = self.row.state == State::RolledBack || self.row.is_failing_with_links_off();
         is_held || (self.row.next_step.is_some() && !waits_for_policy && !self.detail.is_meant_to_have_links)
     }
-
-    pub fn advice(self) -> &'a str {
-        self.row.next_step.as_deref().unwrap_or(&self.row.message)
-    }
 }
 
 /// Failures first, and then by state and reason.
-pub fn worst_first<'a>(entries: impl Iterator<Item = Entry<'a>>) -> Vec<Entry<'a>> {
+pub fn worst_first<'a>(entries: impl Iterator<Item = ListedWorkload<'a>>) -> Vec<ListedWorkload<'a>> {
     let mut entries = Vec::from_iter(entries);
     entries.sort_by_key(|entry| (!entry.has_failed(), entry.row.state, entry.row.reason));
     entries
 }
 
 /// Each group with its title, in order of name. The workloads without the label come last.
-pub fn by_group<'a>(label: &str, entries: &[Entry<'a>]) -> Vec<(String, Vec<Entry<'a>>)> {
+pub fn by_group<'a>(label: &str, entries: &[ListedWorkload<'a>]) -> Vec<(String, Vec<ListedWorkload<'a>>)> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for entry in entries {
         groups.entry((entry.row.group.is_none(), entry.row.group.as_deref())).or_default().push(*entry);
@@ -64,7 +60,7 @@ pub fn by_group<'a>(label: &str, entries: &[Entry<'a>]) -> Vec<(String, Vec<Entr
 }
 
 /// How many there are in each state, such as "2 Skipped (Dependent), 5 Compliant".
-pub fn state_counts<'a>(entries: impl Iterator<Item = Entry<'a>>) -> String {
+pub fn state_counts<'a>(entries: impl Iterator<Item = ListedWorkload<'a>>) -> String {
     let mut counts = BTreeMap::new();
     for entry in entries {
         counts
@@ -140,16 +136,16 @@ pub fn size_bar(report: &NamespaceReport) -> String {
 }
 
 /// A report to hand out.
-pub struct Handout<'a> {
-    pub failed: Vec<Entry<'a>>,
+pub struct TeamReport<'a> {
+    pub failed: Vec<ListedWorkload<'a>>,
     /// The errors, and the warnings about anything but a listed workload.
     pub findings: Vec<(&'a str, &'a Finding)>,
     /// By the label of `--group-by`, or else by namespace. Each has the workloads with something left to do.
-    pub teams: Vec<(String, Vec<Entry<'a>>)>,
+    pub teams: Vec<(String, Vec<ListedWorkload<'a>>)>,
     of_workloads: HashMap<(&'a str, &'a str, &'a str), Vec<&'a Finding>>,
 }
 
-impl<'a> Handout<'a> {
+impl<'a> TeamReport<'a> {
     pub fn new(overview: &'a Overview) -> Self {
         let mut of_workloads = HashMap::from_iter(overview.entries().map(|entry| (Self::key(entry), Vec::new())));
         let mut findings = Vec::new();
@@ -164,7 +160,7 @@ impl<'a> Handout<'a> {
         }
         findings.sort_by_key(|(_, finding)| std::cmp::Reverse(finding.severity));
         let has_findings =
-            |entry: &Entry<'a>| of_workloads.get(&Self::key(*entry)).is_some_and(|list| !list.is_empty());
+            |entry: &ListedWorkload<'a>| of_workloads.get(&Self::key(*entry)).is_some_and(|list| !list.is_empty());
         let listed = worst_first(
             overview.entries().filter(|entry| entry.detail.is_exposed || entry.has_failed() || has_findings(entry)),
         );
@@ -181,37 +177,11 @@ impl<'a> Handout<'a> {
         Self { failed: listed.into_iter().filter(|entry| entry.has_failed()).collect(), findings, teams, of_workloads }
     }
 
-    fn key(entry: Entry<'a>) -> (&'a str, &'a str, &'a str) {
+    fn key(entry: ListedWorkload<'a>) -> (&'a str, &'a str, &'a str) {
         (entry.namespace, &entry.row.kind, &entry.row.name)
     }
 
-    pub fn findings_of(&self, entry: Entry<'a>) -> &[&'a Finding] {
+    pub fn findings_of(&self, entry: ListedWorkload<'a>) -> &[&'a Finding] {
         self.of_workloads.get(&Self::key(entry)).map_or(&[], Vec::as_slice)
     }
-}
-
-pub enum Piece<'a> {
-    Prose(&'a str),
-    Command(&'a str),
-}
-
-/// Our messages put a command after a colon. It runs to the end, or to the next sentence that offers one.
-pub fn pieces(mut message: &str) -> Vec<Piece<'_>> {
-    let mut pieces = Vec::new();
-    let next_command = |text: &str| {
-        [": kubectl ", ": servicelinks scan ", ": servicelinks diagnose ", ": servicelinks images "]
-            .iter()
-            .filter_map(|lead| text.find(lead))
-            .min()
-    };
-    while let Some(colon) = next_command(message) {
-        let rest = &message[colon + 2..];
-        let end = [" To ", " Its ", " With "].iter().filter_map(|word| rest.find(word)).min().unwrap_or(rest.len());
-        pieces.extend([Piece::Prose(&message[..=colon]), Piece::Command(&rest[..end])]);
-        message = rest[end..].trim_start();
-    }
-    if !message.is_empty() {
-        pieces.push(Piece::Prose(message));
-    }
-    pieces
 }

@@ -10,8 +10,8 @@ use super::terminal::{BOLD, DIM, Detail, GREEN, PLAIN, RED, Terminal, YELLOW};
 use crate::api::finding::{Finding, Severity, SourceLocation};
 use crate::api::report::{Level, NamespaceReport};
 use crate::checks::namespace::thousands;
-use crate::cli::overview::{Entry, Overview};
-use crate::plan::shell_word;
+use crate::cli::overview::{ListedWorkload, Overview};
+use crate::report::commands::shell_word;
 
 pub fn write(scan: &Overview, detail: Detail, out: &mut impl Write) -> io::Result<()> {
     let (terminal, totals) = (&mut Terminal::new(out, detail), Totals::of(scan));
@@ -104,7 +104,7 @@ fn write_failing(terminal: &mut Terminal, scan: &Overview) -> io::Result<()> {
 }
 
 /// One line for each workload, or for each group.
-fn write_briefly(terminal: &mut Terminal, entries: &[Entry], group_by: Option<&str>) -> io::Result<()> {
+fn write_briefly(terminal: &mut Terminal, entries: &[ListedWorkload], group_by: Option<&str>) -> io::Result<()> {
     if entries.is_empty() {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Writes text for a person, in lines no wider than their terminal.
+//! Writes text for a person, wrapped to their terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -6,10 +6,11 @@ use std::io::{self, Write};
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 
-use super::sections::{Piece, by_group, pieces};
+use super::sections::by_group;
 use super::{align, sanitize};
 use crate::api::report::{Reason, State};
-use crate::cli::overview::Entry;
+use crate::cli::overview::ListedWorkload;
+use crate::report::{Advice, Message};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -75,33 +76,22 @@ impl<'a> Terminal<'a> {
         textwrap::wrap(&text, options).iter().try_for_each(|line| self.line(style, line))
     }
 
-    /// A long command goes on after a backslash, so that it can still be pasted.
+    /// A command is never wrapped, so that it can be copied.
     pub fn command(&mut self, indent: usize, command: &str) -> io::Result<()> {
-        let mut line = " ".repeat(indent);
-        for word in
-            sanitize(command).split(' ').flat_map(|word| shell_parts(word, self.width - indent - 4)).collect::<Vec<_>>()
-        {
-            match word {
-                ShellPart::Word(word) if line.trim().is_empty() => line.push_str(&word),
-                ShellPart::Word(word) if line.len() + word.len() + 3 <= self.width => line = format!("{line} {word}"),
-                ShellPart::Word(word) => {
-                    self.line(PLAIN, &format!("{line} \\"))?;
-                    line = format!("{}  {word}", " ".repeat(indent));
-                }
-                ShellPart::Rest(rest) => {
-                    self.line(PLAIN, &format!("{line}\\"))?;
-                    line = rest;
-                }
-            }
-        }
-        self.line(PLAIN, &line)
+        self.line(PLAIN, &format!("{:indent$}{}", "", sanitize(command)))
     }
 
-    pub fn message(&mut self, indent: usize, message: &str) -> io::Result<()> {
-        pieces(message).into_iter().try_for_each(|piece| match piece {
-            Piece::Prose(text) => self.text(indent, PLAIN, text),
-            Piece::Command(command) => self.command(indent + 2, command),
-        })
+    pub fn message(&mut self, indent: usize, message: &Message) -> io::Result<()> {
+        for Advice { text, command } in message.parts() {
+            match command {
+                Some(command) => {
+                    self.text(indent, PLAIN, format_args!("{text}:"))?;
+                    self.command(indent + 2, command)?;
+                }
+                None => self.text(indent, PLAIN, text)?,
+            }
+        }
+        Ok(())
     }
 
     /// The first row is the header. To fit, the `optional` columns go in that order, and then the widest is cut.
@@ -139,7 +129,7 @@ impl<'a> Terminal<'a> {
     }
 
     /// Lists workloads, each with what to do about it. With a label to group by, each group has a list of its own.
-    pub fn workloads(&mut self, title: &str, entries: &[Entry], group_by: Option<&str>) -> io::Result<()> {
+    pub fn workloads(&mut self, title: &str, entries: &[ListedWorkload], group_by: Option<&str>) -> io::Result<()> {
         let groups = match group_by {
             _ if entries.is_empty() => Vec::new(),
             Some(label) => {
@@ -155,7 +145,7 @@ impl<'a> Terminal<'a> {
                 self.text(2, style, format_args!("{}  {}  {}", entry.namespace, entry.target(), entry.state_label()))?;
                 let is_routine = entry.row.state == State::Skipped && entry.row.reason != Some(Reason::Dependent);
                 if self.repeats_advice || !is_routine || last_reason != entry.row.reason {
-                    self.message(4, entry.advice())?;
+                    self.message(4, &entry.detail.advice)?;
                 } else {
                     self.has_omitted = true;
                 }
@@ -169,27 +159,6 @@ impl<'a> Terminal<'a> {
     pub fn hint_at_verbose(&mut self) -> io::Result<()> {
         if self.has_omitted { self.text(0, DIM, "Use --verbose to see everything.") } else { Ok(()) }
     }
-}
-
-enum ShellPart {
-    Word(String),
-    /// It goes on from the part before, with no space between them.
-    Rest(String),
-}
-
-/// Cuts a word that is too long for a line. One in quotes is closed and opened again at each cut.
-fn shell_parts(word: &str, width: usize) -> Vec<ShellPart> {
-    let quoted = word.strip_prefix('\'').and_then(|inner| inner.strip_suffix('\''));
-    let (text, quote) = quoted.map_or((word, ""), |inner| (inner, "'"));
-    if word.len() <= width || text.contains(['\'', '\\']) {
-        return vec![ShellPart::Word(word.into())];
-    }
-    let letters = Vec::from_iter(text.chars());
-    let parts = letters.chunks(width - 2).map(|part| format!("{quote}{}{quote}", String::from_iter(part)));
-    parts
-        .enumerate()
-        .map(|(index, part)| if index == 0 { ShellPart::Word(part) } else { ShellPart::Rest(part) })
-        .collect()
 }
 
 fn shorten_middle(cell: &mut String, length: usize) {

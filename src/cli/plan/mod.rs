@@ -12,17 +12,18 @@ use std::sync::Arc;
 
 use super::flags::{Caller, Connection, Rules};
 use super::output::terminal::Detail;
-use super::overview::{self, Entry, Overview};
+use super::overview::{self, ListedWorkload, Overview};
 use super::selection::Selection;
 use super::snapshot::Snapshot;
 use super::{EXIT_ERROR, Error, output};
 use crate::api::policy::Kind;
-use crate::cluster::now;
 use crate::inventory::custom_resources::Policy;
 use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Item, Record};
-use crate::plan::Settings;
-use crate::plan::forecast::{self, Forecast};
+use crate::operator::clock::now;
+use crate::policy::Settings;
+use crate::report::Message;
+use crate::report::forecast::{self, Forecast};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,17 +47,17 @@ pub struct Args {
 }
 
 /// A workload that the operator will change.
-struct Change<'a> {
-    entry: Entry<'a>,
+struct PlannedChange<'a> {
+    entry: ListedWorkload<'a>,
     forecast: &'a Forecast,
     /// Seconds from now.
     starts_after: i64,
-    risks: Vec<String>,
+    risks: Vec<Message>,
 }
 
 struct Schedule<'a> {
     /// In the order in which they start.
-    changes: Vec<Change<'a>>,
+    changes: Vec<PlannedChange<'a>>,
     cluster_slots: u32,
 }
 
@@ -81,8 +82,8 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         scope = reached.first().filter(|name| reached.len() == 1 && !name.is_empty()).map(|name| name.as_str());
     }
     let own_namespace = args.selection.operator_namespace.as_str().into();
-    let mut settings = Settings { own_namespace, quotes_values: true, ..args.rules.settings()? };
-    let mut snapshot = overview::read_cluster(&client, scope, Resource::WATCHED.into_iter(), &mut settings).await?;
+    let settings = Settings { own_namespace, quotes_values: true, ..args.rules.settings()? };
+    let mut snapshot = overview::read_cluster(&client, scope, Resource::WATCHED.into_iter(), &[]).await?;
     for (resource, item) in policies {
         if resource.is_namespaced() && !snapshot.inventory.namespaces.contains_key(&item.namespace) {
             snapshot
@@ -106,9 +107,11 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         Default::default()
     });
     let mut schedule = schedule(&overview, args.max_concurrent_rollouts);
-    for Change { entry, risks, .. } in schedule.changes.iter_mut().filter(|change| change.forecast.surge > 0) {
+    for PlannedChange { entry, risks, .. } in schedule.changes.iter_mut().filter(|change| change.forecast.surge > 0) {
         if entry.row.kind.parse() == Ok(Kind::Deployment) {
-            risks.extend(quota_risks.get(&(entry.namespace.into(), entry.row.name.clone())).cloned());
+            risks.extend(
+                quota_risks.get(&(entry.namespace.into(), entry.row.name.clone())).map(|risk| risk.as_str().into()),
+            );
         }
     }
     match args.output {
@@ -156,10 +159,12 @@ fn apply(inventory: &mut Inventory, resource: Resource, mut item: Item) {
 fn schedule(overview: &Overview, cluster_slots: u32) -> Schedule<'_> {
     let mut changes = Vec::from_iter(overview.entries().filter_map(|entry| {
         let forecast = entry.detail.forecast.as_deref()?;
-        Some(Change { entry, forecast, starts_after: 0, risks: forecast.risks.clone() })
+        Some(PlannedChange { entry, forecast, starts_after: 0, risks: forecast.risks.clone() })
     }));
     // This is the order in which the operator takes a namespace's workloads.
-    changes.sort_by_key(|Change { entry, .. }| (entry.namespace, entry.row.kind.parse::<Kind>().ok(), &entry.row.name));
+    changes.sort_by_key(|PlannedChange { entry, .. }| {
+        (entry.namespace, entry.row.kind.parse::<Kind>().ok(), &entry.row.name)
+    });
     let by_namespace = changes.chunk_by(|a, b| a.entry.namespace == b.entry.namespace);
     let forecasts =
         Vec::from_iter(by_namespace.map(|changes| Vec::from_iter(changes.iter().map(|change| change.forecast))));

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{Change, Schedule};
+use super::{PlannedChange, Schedule};
 use crate::cli::output::sections::{counted, state_counts, worst_first};
 use crate::cli::output::terminal::{BOLD, DIM, Detail, PLAIN, Terminal, YELLOW};
 use crate::cli::output::{self, sanitize};
-use crate::cli::overview::{Entry, Overview};
-use crate::plan::forecast::{STOP_SECONDS, TEMPLATE_CHANGES_A_SECOND, USUAL_START_SECONDS};
+use crate::cli::overview::{ListedWorkload, Overview};
+use crate::report::forecast::{STOP_SECONDS, TEMPLATE_CHANGES_A_SECOND, USUAL_START_SECONDS};
 
 fn assumptions(schedule: &Schedule) -> [String; 4] {
     [
@@ -26,14 +26,14 @@ fn assumptions(schedule: &Schedule) -> [String; 4] {
     ]
 }
 
-impl Change<'_> {
+impl PlannedChange<'_> {
     fn action(&self) -> &'static str {
         if self.forecast.seconds > 0 { "Restart" } else { "ChangeTemplate" }
     }
 }
 
 /// The workloads that will not be changed, but for Jobs and Pods that have ended.
-fn unchanged(overview: &Overview) -> Vec<Entry<'_>> {
+fn unchanged(overview: &Overview) -> Vec<ListedWorkload<'_>> {
     worst_first(overview.entries().filter(|entry| entry.detail.forecast.is_none() && !entry.detail.has_ended))
 }
 
@@ -48,8 +48,8 @@ fn duration(seconds: i64) -> String {
 }
 
 pub fn json(overview: &Overview, schedule: &Schedule, out: &mut impl Write) -> io::Result<()> {
-    let row = |entry: Entry, mut fields: Value| {
-        let Entry { namespace, row, .. } = entry;
+    let row = |entry: ListedWorkload, mut fields: Value| {
+        let ListedWorkload { namespace, row, .. } = entry;
         let common = [("namespace", Some(namespace)), ("kind", Some(&row.kind)), ("name", Some(&row.name))];
         for (field, value) in
             common.into_iter().chain([("group", row.group.as_deref()), ("nextStep", row.next_step.as_deref())])
@@ -61,7 +61,8 @@ pub fn json(overview: &Overview, schedule: &Schedule, out: &mut impl Write) -> i
         fields
     };
     let changed = schedule.changes.iter().map(|change| {
-        let Change { entry, forecast, starts_after, risks } = change;
+        let PlannedChange { entry, forecast, starts_after, risks } = change;
+        let risks: Vec<_> = risks.iter().map(ToString::to_string).collect();
         row(*entry, json!({"action": change.action(), "pods": forecast.pods, "startsAfterSeconds": starts_after, "risks": risks}))
     });
     let left = unchanged(overview).into_iter().map(|entry| {
@@ -121,7 +122,7 @@ fn write_order(terminal: &mut Terminal, schedule: &Schedule, group_by: Option<&s
     let header =
         ["STARTS", "NAMESPACE", "WORKLOAD", "PODS", "TAKES", &sanitize(group_by.unwrap_or_default()).to_uppercase()];
     let (mut rows, mut styles) = (vec![header.map(String::from).to_vec()], vec![BOLD]);
-    for Change { entry, forecast, starts_after, .. } in schedule.changes.iter().take(terminal.max_list_length) {
+    for PlannedChange { entry, forecast, starts_after, .. } in schedule.changes.iter().take(terminal.max_list_length) {
         let takes = if forecast.seconds > 0 { duration(forecast.seconds) } else { "no restart".into() };
         let (start, group) = (format!("+{}", duration(*starts_after)), entry.row.group.as_deref().unwrap_or_default());
         rows.push(vec![

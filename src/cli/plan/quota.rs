@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceQuota};
 
-use crate::api::error::ApiError;
 use crate::api::policy::Kind;
-use crate::checks::oversize::is_too_large;
-use crate::cluster::client::{Client, JSON};
-use crate::cluster::list;
-use crate::cluster::paths::{collection, collection_of};
+use crate::client::error::ApiError;
+use crate::client::paths::{collection, collection_of};
+use crate::client::{Client, JSON, list};
+use crate::ingest::oversize::is_too_large;
 use crate::inventory::object::WorkloadObject;
 use crate::inventory::resource::Resource;
 

@@ -1,0 +1,14 @@
+//! How to reach an API server: the kubeconfig, logins, requests and lists.
+
+pub mod error;
+pub mod kubeconfig;
+pub mod list;
+mod list_splitter;
+mod login;
+pub mod lookup;
+pub mod paths;
+mod proxy;
+mod requests;
+pub mod threads;
+
+pub use self::requests::*;

@@ -1,0 +1,108 @@
+//! Puts together the ledger that a plan leaves, with the entries that outlive their workloads.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::{Effects, PlanContext, WorkloadPlan, dependents, transitions};
+use crate::api::ledger::{DependencySign, LedgerEntries, LedgerEntry, Migration, stored_size};
+
+/// etcd takes 1.5 MiB. This leaves room for the report's status, and for open entries to grow.
+pub const LEDGER_BYTES: usize = 900_000;
+/// How much of that may go to the entries of `dependents.rs`.
+const DEPENDENT_BYTES: usize = 200_000;
+/// How long the hold of a deleted workload is kept.
+const HOLD_KEPT_SECONDS: i64 = 7 * 86_400;
+/// Workloads that we know only by their pods come and go in great numbers, so fewer are kept, and for less long.
+const PODS_KEPT_SECONDS: i64 = 86_400;
+const MOST_PODS_KEPT: usize = 100;
+
+/// The entries of `dependents.rs` that there is room for, with their keys.
+pub(super) fn dependent_entries(plans: &[WorkloadPlan]) -> LedgerEntries {
+    let (mut dependent_entries, mut bytes) = (LedgerEntries::new(), 0);
+    for plan in plans {
+        let Some(dependent_entry) = plan.dependent_entry.clone() else { continue };
+        let is_from_image = dependent_entry.migration == Migration::MaybeDependent(DependencySign::ImageDependent);
+        if !(plan.workload.is_mutable() || (plan.workload.custom.is_some() && is_from_image)) {
+            continue;
+        }
+        let key = plan.workload.kind_and_name();
+        bytes += key.len() + stored_size(&dependent_entry);
+        if bytes <= DEPENDENT_BYTES {
+            dependent_entries.insert(key, dependent_entry);
+        }
+    }
+    dependent_entries
+}
+
+pub fn size_of(entries: &LedgerEntries) -> usize {
+    entries.iter().map(|(key, entry)| key.len() + stored_size(entry)).sum()
+}
+
+/// Puts each workload's entry into the ledger, beside `dependent_entries`.
+pub(super) fn build(
+    plans: &[WorkloadPlan],
+    dependent_entries: LedgerEntries,
+    context: &PlanContext,
+    effects: &mut Effects,
+) -> LedgerEntries {
+    let mut bytes = size_of(&dependent_entries);
+    let mut ledger = dependent_entries;
+    for plan in plans {
+        let Some(entry) = plan.entry.clone() else { continue };
+        let entry = transitions::named_if_inheritable(entry, plan.workload);
+        bytes += stored_size(&entry);
+        // A pod may give any uid as that of its owner. Such owners come last, and take no other's entry.
+        ledger.entry(plan.workload.uid.to_string()).or_insert(entry);
+    }
+    let mut pods_kept = 0;
+    for (key, entry, expires_at) in entries_of_absent_workloads(plans, context) {
+        if let Migration::PodsChanged(_) | Migration::MaybeDependent(DependencySign::ImageDependent) = entry.migration {
+            pods_kept += 1;
+            if pods_kept > MOST_PODS_KEPT {
+                continue;
+            }
+        }
+        bytes += key.len() + stored_size(&entry);
+        if bytes > LEDGER_BYTES {
+            break;
+        }
+        effects.replan_by(expires_at);
+        ledger.insert(key.clone(), entry);
+    }
+    ledger
+}
+
+/// The entries that are still to be kept for workloads that are gone, newest first, each with when it expires.
+fn entries_of_absent_workloads<'a>(
+    plans: &[WorkloadPlan],
+    context: &PlanContext<'a>,
+) -> Vec<(&'a String, LedgerEntry, i64)> {
+    let (stored, now) = (context.input.ledger, context.now());
+    if stored.is_empty() {
+        return Vec::new();
+    }
+    let uids: HashSet<&str> = plans.iter().map(|plan| plan.workload.uid.as_str()).collect();
+    let mut absent: Vec<_> = stored.iter().filter(|(key, _)| !uids.contains(key.as_str())).collect();
+    if !absent.is_empty() {
+        // A workload that bears the name of one that is gone has inherited all that there was to inherit.
+        let names: HashSet<_> = plans.iter().map(|plan| plan.workload.kind_and_name()).collect();
+        absent.retain(|(key, entry)| !names.contains(entry.workload.as_deref().unwrap_or(key)));
+    }
+    let mut kept = Vec::new();
+    for (key, entry) in absent {
+        let since = entry.gone_since.unwrap_or(now);
+        let Some(migration) = transitions::left_by_absent_workload(entry) else { continue };
+        let expires_at = since.saturating_add(match migration {
+            Migration::MaybeDependent(DependencySign::WasDependent | DependencySign::OptionalConfigMap) => {
+                dependents::WAIT_SECONDS
+            }
+            Migration::PodsChanged(_) | Migration::MaybeDependent(DependencySign::ImageDependent) => PODS_KEPT_SECONDS,
+            _ => HOLD_KEPT_SECONDS,
+        });
+        if now < expires_at {
+            kept.push((key, LedgerEntry { migration, gone_since: Some(since), ..entry.clone() }, expires_at));
+        }
+    }
+    kept.sort_by_key(|(_, entry, _)| Reverse(entry.gone_since));
+    kept
+}

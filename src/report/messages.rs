@@ -1,0 +1,188 @@
+//! The message of each workload in a report: what happened, and what the reader can do about it.
+
+use jiff::Timestamp;
+
+use super::commands::{
+    after_a_rollback, how_to_diagnose, how_to_get_links_back, how_to_retry, how_to_retry_at, shell_word,
+};
+use super::{Message, reasons};
+use crate::api::ledger::RestoreCause;
+use crate::api::ledger::{Change, Failure, FailureCause, Hold, Migration, Outcome, PodsOutcome, Undo};
+use crate::api::policy::{Kind, Mode};
+use crate::api::report::Reason;
+use crate::checks::{Basis, Link};
+use crate::health::jobs::latest_failure;
+use crate::health::verdict::VerdictWait;
+use crate::inventory::workload::LinksField;
+use crate::migration::classify::{Classification, Wait};
+use crate::migration::{Patch, PlanContext, RolloutWait, WorkloadPlan};
+
+pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> Message {
+    let workload = plan.workload;
+    let mut message = Message::from(situation(plan, context));
+    match (plan.classification, &plan.entry) {
+        (Classification::RolledBack(_), Some(entry)) if !is_back_on_failed_revision(plan) => {
+            message = message.then(after_a_rollback(workload, context, entry));
+        }
+        (Classification::RemovedByOwner, Some(entry)) => message = message.then(how_to_retry(workload, context, entry)),
+        _ => {}
+    }
+    if let Some(refusal) = context.refusal(&workload.uid)
+        && !matches!(plan.classification, Classification::Pending(Wait::PatchRefused { .. }))
+    {
+        message = message.then(format!("The last patch was refused: {}.", refusal.cause));
+    }
+    if plan.failure.is_some() {
+        message = message.then(how_to_diagnose(workload, context));
+    }
+    let is_changed_pod = plan.admitted.is_some() && workload.kind == Kind::Pod && workload.custom.is_none();
+    if (workload.links_field == LinksField::OurFalse || is_changed_pod) && !is_getting_links_back(plan) {
+        message = message.then(how_to_get_links_back(workload, context));
+    }
+    message.then(held_at_admission(plan, context).unwrap_or_default())
+}
+
+/// Says that the webhook leaves the workload's new Pods alone, if it does.
+fn held_at_admission(plan: &WorkloadPlan, context: &PlanContext) -> Option<Message> {
+    let entry = plan.entry.as_ref()?;
+    let situation: Message = match &entry.migration {
+        Migration::PodsChanged(PodsOutcome::Failing { .. }) => "Its new Pods keep their links.".into(),
+        Migration::PodsChanged(PodsOutcome::Held { detail }) => {
+            format!("With links off, {detail}, so its new Pods keep their links.").into()
+        }
+        _ => return None,
+    };
+    if plan.workload.custom.is_none() {
+        return Some(situation.then(how_to_retry(plan.workload, context, entry)));
+    }
+    // We don't watch the workload itself, so we can see the annotation only on a pod.
+    let pod = plan.pods.iter().max_by_key(|pod| (pod.pod.origin.has_links, pod.pod.created))?;
+    let (namespace, pod) = (shell_word(context.input.name), shell_word(pod.name));
+    Some(situation.then(how_to_retry_at(&format!("-n {namespace} pod/{pod}"), entry)))
+}
+
+fn is_getting_links_back(plan: &WorkloadPlan) -> bool {
+    let patch = match plan.migration() {
+        Some(Migration::Intended { change, .. } | Migration::Rolling { change, .. }) => Patch::from(*change),
+        Some(Migration::UndoIntended { undo, .. } | Migration::Undoing { undo, .. }) => Patch::from(undo),
+        _ => return false,
+    };
+    patch.field_after() == LinksField::Unset
+}
+
+fn situation(plan: &WorkloadPlan, context: &PlanContext) -> String {
+    let what_failed = || plan.migration().and_then(what_failed).unwrap_or_default();
+    match plan.classification {
+        Classification::RollingOut | Classification::RollingBack if plan.workload.paused => {
+            "Its rollout is paused, so it has given up its slot. It goes on with `kubectl rollout resume`.".into()
+        }
+        Classification::RollingOut => rolling_out(plan, context),
+        Classification::RollingBack if plan.rollout_wait == Some(RolloutWait::Verdict(VerdictWait::Blocked)) => {
+            format!(
+                "{} servicelinks undid its change, and keeps the slot until as many pods are Ready as before.",
+                what_failed()
+            )
+        }
+        Classification::RollingBack => format!("{} servicelinks is undoing its change.", what_failed()),
+        Classification::Unmanaged => "No policy selects it. Add its kind or labels to one.".into(),
+        Classification::RolledBack(_) if is_back_on_failed_revision(plan) => format!(
+            "{} servicelinks undid that, but someone has returned to that revision. Set enableServiceLinks in its source.",
+            what_failed()
+        ),
+        Classification::RolledBack(_) => format!("{} servicelinks undid its change.", what_failed()),
+        Classification::RemovedByOwner => "The change was taken out, so it stays out.".into(),
+        Classification::Compliant if plan.mode() == Some(Mode::Restore) => {
+            "It has no change of servicelinks to take out.".into()
+        }
+        Classification::Compliant => "Its owner has turned links off.".into(),
+        Classification::PodsAlreadyOff if plan.workload.custom.is_some() => "Its pods have links off.".into(),
+        Classification::PodsAlreadyOff => {
+            "Its template leaves the field unset, but something else turns links off in its pods.".into()
+        }
+        Classification::Applied(reason) => applied(plan, context, reason),
+        Classification::Skipped(skip) => reasons::skipped(plan, context, skip),
+        Classification::Pending(wait) => reasons::pending(plan, context, wait),
+        Classification::Eligible => "It waits for its turn.".into(),
+    }
+}
+
+fn is_back_on_failed_revision(plan: &WorkloadPlan) -> bool {
+    matches!(plan.migration(), Some(Migration::Held(Hold::RolledBack(_)))) && plan.workload.links_field.is_off()
+}
+
+fn rolling_out(plan: &WorkloadPlan, context: &PlanContext) -> String {
+    let Some(Migration::Intended { change, .. } | Migration::Rolling { change, .. }) = plan.migration() else {
+        return String::new();
+    };
+    match change {
+        Change::Disable => "Turning links off. That is rolled back if the new pods fail.".into(),
+        Change::Restore(RestoreCause::Policy) => "Giving the links back. That is undone if the new pods fail.".into(),
+        Change::Restore(RestoreCause::Dependency) => format!(
+            "Giving the links back, because {}. That is undone if the new pods fail.",
+            dependency(plan, context)
+        ),
+    }
+}
+
+fn applied(plan: &WorkloadPlan, context: &PlanContext, reason: Reason) -> String {
+    match (&plan.failure, plan.migration()) {
+        (Some(detail), _) if reason == Reason::StillDown => format!("It is down with links off too: {detail}."),
+        (Some(detail), _) if plan.workload.paused => format!("Its rollout is paused. With links off, {detail}."),
+        (Some(detail), _) => format!("With links off, {detail}."),
+        _ if plan.is_dependent() => format!("Links are off, yet {}.", dependency(plan, context)),
+        (_, Some(Migration::Applied(Outcome::OnProbation(probation)))) => {
+            let until =
+                Timestamp::from_second(probation.since.saturating_add(plan.probation_seconds())).unwrap_or_default();
+            format!("Links are off, and its pods ran well. It is on probation until {until}.")
+        }
+        _ if reason == Reason::Verified => "Links are off, and its pods ran well.".into(),
+        _ if reason == Reason::TemplateOnly => {
+            "Links are off in the template, but old pods keep them until they are replaced.".into()
+        }
+        _ => match latest_failure(plan.runs) {
+            Some(failure) => format!("Links are off, but its Jobs were failing before that: {failure}."),
+            None => "Links are off; no pod has been seen to run well that way yet.".into(),
+        },
+    }
+}
+
+/// A sentence about the failure that a state remembers, if it remembers one.
+pub(super) fn what_failed(migration: &Migration) -> Option<String> {
+    let detail_of = |failure: &Failure| failure.detail.clone().unwrap_or_else(|| "it failed".into());
+    let with_links_on = |failure: &Failure| format!("With links back on, {}.", detail_of(failure));
+    let failure = migration.failure()?;
+    Some(match migration {
+        _ if failure.cause == FailureCause::Blocked => {
+            format!("Something other than links blocked its rollout: {}.", detail_of(failure))
+        }
+        Migration::UndoIntended { undo: Undo::Restore(failure), .. }
+        | Migration::Undoing { undo: Undo::Restore(failure), .. }
+        | Migration::Held(Hold::RestoreFailed(failure)) => with_links_on(failure),
+        _ if failure.cause == FailureCause::StillDown => {
+            format!("It is down with links off too: {}.", detail_of(failure))
+        }
+        _ => format!("With links off, {}.", detail_of(failure)),
+    })
+}
+
+pub(super) fn dependency(plan: &WorkloadPlan, context: &PlanContext) -> String {
+    let dependencies = &plan.analysis.dependencies;
+    let clearest = dependencies
+        .iter()
+        .min_by_key(|found| (!matches!(found.link, Link::Strong { .. }), found.basis, found.link == Link::Absent));
+    let Some(found) = clearest else { return "it referred to a link".into() };
+    let path = match &found.file {
+        Some(file) => format!("{} ({file})", found.path),
+        None => found.path.clone(),
+    };
+    let variable = &found.variable;
+    match found.link {
+        _ if found.basis == Basis::Hint => format!("{path} suggests that it reads {variable}"),
+        Link::Strong { .. } | Link::Bare { .. } => format!("{path} refers to {variable}"),
+        Link::Absent if context.input.settings.quotes_values => {
+            format!("{path} refers to {variable}, which no Service gives now")
+        }
+        Link::Absent => format!("{path} refers to a link that no Service gives now"),
+        Link::Built => format!("{path} builds a name around {variable}"),
+    }
+}

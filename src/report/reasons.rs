@@ -1,0 +1,269 @@
+//! Why a workload is skipped or pending, in words.
+
+use super::chart_values;
+use super::messages::dependency;
+use crate::api;
+use crate::api::policy::default_kinds;
+use crate::health::baseline::SHORT_RUN_SECONDS;
+use crate::inventory::workload::{LinksField, SetBy, Workload};
+use crate::migration::budget::Waiting;
+use crate::migration::classify::{FailureLimit, Skip, Wait};
+use crate::migration::dependents::DependentWait;
+use crate::migration::healing::NoHeal;
+use crate::migration::images::Coverage;
+use crate::migration::{PlanContext, StartsBlocked, WorkloadPlan};
+use crate::policy::Brake;
+
+pub(super) fn skipped(plan: &WorkloadPlan, context: &PlanContext, skip: Skip) -> String {
+    let workload = plan.workload;
+    match skip {
+        Skip::Ignored => format!("It has the annotation {}. Remove that to include it.", api::IGNORE),
+        Skip::Owned if workload.custom.is_some() => {
+            let unexamined =
+                if workload.template.containers.is_empty() { " Its pods' spec was not examined." } else { "" };
+            let place = if workload.spec_path.is_empty() { "where it defines its pods".into() } else { format!("in its {}", workload.spec_path) };
+            format!(
+                "servicelinks can't change a {}. {}Set enableServiceLinks: false {place}.{unexamined}",
+                workload.kind_name(),
+                fix_dependency_first(plan, context)
+            )
+        }
+        Skip::Owned => {
+            format!(
+                "{} controls it. {}Set enableServiceLinks there, or use Pod admission if it has no such field. \
+                 `servicelinks scan` looks the field up.",
+                plan.controlled_by.as_deref().unwrap_or("Another object"),
+                fix_dependency_first(plan, context)
+            )
+        }
+        Skip::Explicit if workload.links_field == LinksField::Unset => {
+            "The manifest that kubectl last applied decides enableServiceLinks. Apply it again, with the value that you want or with none."
+                .into()
+        }
+        Skip::Explicit => {
+            let set_by = who_set_true(workload);
+            let first = fix_dependency_first(plan, context);
+            let edit = match chart_values::value_of(workload) {
+                Some(value) => format!("set the chart's value {value} to false"),
+                None => "set it to false there".into(),
+            };
+            format!("It has enableServiceLinks: true, from {set_by}. {first}If that is only a default, {edit}.")
+        }
+        Skip::Unchecked => format!(
+            "{} So it may depend on a link. Split it, or set enableServiceLinks yourself.",
+            plan.analysis.unchecked.as_deref().unwrap_or_default()
+        ),
+        Skip::Dependent if plan.analysis.dependencies.is_empty() => format!(
+            "An earlier image of it named a link, so it counts as a dependent until its images are read whole and clean. {}",
+            unread_image(plan)
+        ),
+        Skip::ImageUnread => format!("{} Its policy has images: Required.", unread_image(plan)),
+        Skip::ImageMoved => format!(
+            "{} now names another image than the one that runs. A restart would release that, and a rollback could not \
+             undo it. It is taken up once its owner has rolled that image out, or pinned a digest.",
+            plan.images.first().map_or("", |image| image.reference)
+        ),
+        Skip::Dependent => {
+            format!("{}. Use the Service's DNS name, or see `servicelinks scan -o patch`.", dependency(plan, context))
+        }
+        Skip::Paused => "Its rollouts are paused. It is taken up when they resume.".into(),
+        Skip::OverLimit => "Delete Services first.".into(),
+        Skip::Downtime => format!(
+            "A rollout would leave no pod serving: {}. Annotate it with {}: \"true\", or set rollout.downtime: Allow, to go ahead.",
+            workload.status.downtime.unwrap_or_default(),
+            api::ALLOW_DOWNTIME
+        ),
+    }
+}
+
+/// A sentence with a space after it, or nothing if the workload is no dependent.
+fn fix_dependency_first(plan: &WorkloadPlan, context: &PlanContext) -> String {
+    if plan.is_dependent() {
+        format!("Fix its dependency first: {}. ", dependency(plan, context))
+    } else {
+        String::new()
+    }
+}
+
+pub(super) fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) -> String {
+    let policy = plan.policy.map_or("", |policy| &policy.name);
+    match wait {
+        Wait::Audit => match plan.dependent_wait {
+            Some(wait) => may_be_dependent(plan, wait),
+            None if plan.lacks_required_images() => format!("{} Mode Enforce would wait for that.", searched(plan)),
+            None => format!("{} {}", searched(plan), what_enforce_would_do(plan)),
+        },
+        Wait::MayBeDependent(wait) => may_be_dependent(plan, wait),
+        Wait::ImageUnread => format!("{} Its policy has images: Required.", unread_image(plan)),
+        Wait::InvalidPolicy => format!("Policy {policy} is invalid; its status says why."),
+        Wait::SuspendedPolicy => format!("Policy {policy} is suspended. Set suspend: false to go on."),
+        Wait::Deleting => "It is being deleted.".into(),
+        Wait::NextRollout if plan.workload.is_mutable() && plan.workload.is_from_terraform => format!(
+            "{} Terraform would fail if admission changed its release, so set enableServiceLinks: false in its \
+             manifest, or use mode Enforce.",
+            searched(plan)
+        ),
+        Wait::NextRollout if plan.workload.is_mutable() => {
+            format!("{} Its next release turns links off.", searched(plan))
+        }
+        Wait::NextRollout => {
+            format!("{} It can't be changed, but admission can set one that is created again.", searched(plan))
+        }
+        Wait::Brake(brake) => braked(brake),
+        Wait::PatchRefused { .. } => {
+            let cause = context.refusal(&plan.workload.uid).map_or("", |refusal| &refusal.cause);
+            format!("The patch was refused: {cause}. servicelinks keeps trying, less and less often.")
+        }
+        Wait::Down(no_heal) => format!("It has no pod available. {}", not_healed(no_heal)),
+        Wait::Crashing { .. } => format!(
+            "All its pods have restarted lately, and one has not yet run for {SHORT_RUN_SECONDS}s since its crash. \
+             It waits until all have, since a change could not be judged before."
+        ),
+        Wait::OwnerRollout => {
+            "Someone else's rollout is unfinished. It must finish or be undone first, even if it has stalled.".into()
+        }
+        Wait::PodsStarting { .. } => "Some of its pods are starting. It waits a few seconds for them.".into(),
+        Wait::TooManyFailures(limit) => {
+            let (place, limit) = match limit {
+                FailureLimit::OfPolicy => ("this namespace", "the policy's rollout.maxFailures"),
+                FailureLimit::OfCluster => ("the cluster", "the operator's --max-failures"),
+                FailureLimit::Both => {
+                    ("this namespace and in the cluster", "both rollout.maxFailures and --max-failures")
+                }
+            };
+            format!(
+                "Too many workloads stand RolledBack in {place}. Have their owners set the field or retry, or raise {limit}."
+            )
+        }
+        Wait::Window { .. } => "It waits for the next of the policy's rollout.windows.".into(),
+        Wait::LedgerFull => "The namespace's ledger has no room for it. The policy's status says what to do.".into(),
+        Wait::StartsBlocked(blocked) => starts_blocked(blocked).into(),
+        Wait::NamespaceSlot => {
+            "It waits for its turn: the namespace has as many rollouts as rollout.maxConcurrent allows.".into()
+        }
+        Wait::Cluster(Waiting::Slot | Waiting::SlotToHeal) => {
+            "It waits for its turn: the cluster has as many rollouts as --max-concurrent-rollouts allows.".into()
+        }
+        Wait::NamespaceBatch | Wait::Cluster(Waiting::Batch) => {
+            "It waits for its turn in a batch of changes that restart nothing.".into()
+        }
+        Wait::Revisions => {
+            "Nothing starts here until servicelinks has listed the revisions, to look for an owner's undo.".into()
+        }
+    }
+}
+
+fn what_enforce_would_do(plan: &WorkloadPlan) -> String {
+    let kind = plan.workload.kind;
+    let is_listed = default_kinds().contains(&kind) || plan.has_real_policy();
+    if !plan.workload.is_mutable() {
+        format!("A {kind} can't be changed once it is created, so set enableServiceLinks: false in its source.")
+    } else if is_listed && plan.workload.is_stored && !plan.has_real_policy() {
+        "No policy applies here. Mode Enforce would turn links off.".into()
+    } else if is_listed {
+        "Mode Enforce would turn links off.".into()
+    } else {
+        format!("A policy leaves it alone unless its kinds list {kind}.")
+    }
+}
+
+/// Says where we looked, for a workload in which no dependency was found.
+fn searched(plan: &WorkloadPlan) -> &'static str {
+    match plan.coverage() {
+        Coverage::Whole => "It has no reference in its spec or its image.",
+        Coverage::Partly => "It has no reference in its spec, but its image was only partly read.",
+        Coverage::Moved | Coverage::OtherImage => {
+            "It has no reference in its spec, but its image was not read: its tag names another than the one that runs."
+        }
+        Coverage::Failed | Coverage::NoResult => "It has no reference in its spec, but its image was not read.",
+    }
+}
+
+/// Names the image that is least known, and says why.
+fn unread_image(plan: &WorkloadPlan) -> String {
+    let Some(image) = plan.images.first() else { return "Its image was not read.".into() };
+    let reference = image.reference;
+    let cause = image.result.and_then(|result| result.cause.as_deref()).unwrap_or("no cause was given");
+    match image.coverage {
+        Coverage::Failed => format!("Image {reference} was not read: {cause}."),
+        Coverage::Partly => format!("Image {reference} was only partly read: {cause}."),
+        Coverage::Moved | Coverage::OtherImage => format!(
+            "Its pods run another image than {reference} named when it was read. Pin a digest, or release under a new tag, \
+             and run `servicelinks images --publish`."
+        ),
+        Coverage::Whole => "They have been, but no pod has yet been seen to run them.".into(),
+        Coverage::NoResult => {
+            format!("Image {reference} has no published result. Run `servicelinks images --publish`.")
+        }
+    }
+}
+
+fn may_be_dependent(plan: &WorkloadPlan, wait: DependentWait) -> String {
+    let missing = plan.analysis.missing_config_maps.iter().max_by_key(|(_, presence)| **presence);
+    let missing = missing.map_or("", |(name, _)| name);
+    match wait {
+        DependentWait::WasDependent { .. } => {
+            "It referred to a link until lately. Links stay on for ten minutes, in case its Service or ConfigMap is being made again.".into()
+        }
+        DependentWait::ConfigMapMissing { until: None } => {
+            format!("ConfigMap {missing} was not seen, and may refer to a link. Links stay on until it is there.")
+        }
+        DependentWait::ConfigMapMissing { until: Some(_) } => {
+            format!("The optional ConfigMap {missing} was not seen, and may refer to a link. Links stay on for ten minutes, in case it comes.")
+        }
+    }
+}
+
+pub(super) fn braked(brake: Brake) -> String {
+    match brake {
+        Brake::Flag => {
+            "The brake is pulled, so nothing new starts: the operator runs with --max-concurrent-rollouts=0.".into()
+        }
+        Brake::Annotation => {
+            format!(
+                "The brake is pulled, so nothing new starts: the operator's Namespace has the annotation {}.",
+                api::BRAKE
+            )
+        }
+        Brake::NotSelected => {
+            "The namespace has left the operator's --namespace-selector, so only its open rollouts are seen through."
+                .into()
+        }
+    }
+}
+
+fn not_healed(no_heal: NoHeal) -> &'static str {
+    match no_heal {
+        NoHeal::NoEvidence => {
+            "It waits until it is up or, under Enforce, in a crash loop that links are likely to cause."
+        }
+        NoHeal::NotBefore(_) => "Links are the likely cause, so it is changed once it has been down for soakSeconds.",
+        NoHeal::TurnedOff => "Links are the likely cause, but its policy has rollout.heal: false.",
+        NoHeal::LastOneFailed => {
+            "Links may be the cause, but turning them off did not cure another workload here, which is still down."
+        }
+    }
+}
+
+pub(super) fn starts_blocked(blocked: StartsBlocked) -> &'static str {
+    match blocked {
+        StartsBlocked::WatchFailing => "Nothing starts while a watch of servicelinks is failing. Its log says why.",
+        StartsBlocked::UnconfirmedPatch => {
+            "Nothing starts here until servicelinks knows whether its last patch landed. Its log says why."
+        }
+        StartsBlocked::OtherOperator => {
+            "Nothing starts here for a few seconds, in case another servicelinks operator is at work."
+        }
+        StartsBlocked::ShuttingDown => "servicelinks is shutting down. It goes on when it is back.",
+    }
+}
+
+/// Completes "It has enableServiceLinks: true, from …".
+pub(super) fn who_set_true(workload: &Workload) -> String {
+    match workload.true_set_by.as_deref() {
+        Some(SetBy::ArgoCdApplication(name)) => format!("Argo CD application {name}"),
+        Some(SetBy::HelmRelease(name)) => format!("Helm release {name}"),
+        Some(SetBy::FieldManager(name)) => format!("field manager {name}"),
+        None => "its manifest".into(),
+    }
+}

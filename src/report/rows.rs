@@ -1,0 +1,128 @@
+//! The report on a namespace that people read.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::forecast::{self, Forecast};
+use super::{Message, findings, messages, next_step};
+use crate::api::digest;
+use crate::api::finding::{Rule, shorten};
+use crate::api::policy::Mode;
+use crate::api::report::{ImageReport, LIST_CAP, NamespaceReport, WorkloadReport};
+use crate::health::{jobs, pod};
+use crate::inventory::Labels;
+use crate::inventory::rollout::Ending;
+use crate::migration::images::ContainerImage;
+use crate::migration::{PlanContext, WorkloadPlan};
+
+/// What the commands need to know of a workload besides its row.
+pub struct WorkloadDetail {
+    pub labels: Labels,
+    pub is_exposed: bool,
+    pub has_ended: bool,
+    /// Its policy is in mode `Restore`.
+    pub is_meant_to_have_links: bool,
+    /// It is in a cluster and has no policy, so its state is what one would give it.
+    pub is_policy_assumed: bool,
+    /// The change that the operator will make with nobody's help.
+    pub forecast: Option<Box<Forecast>>,
+    /// The row's next step, or else its message.
+    pub advice: Message,
+}
+
+pub(super) fn build(plans: &[WorkloadPlan], context: &PlanContext) -> (NamespaceReport, Vec<WorkloadDetail>) {
+    let PlanContext { input, figures, limits, level, .. } = *context;
+    let exposed = plans.iter().filter(|plan| plan.is_exposed()).count() as i64;
+    let findings = findings::of_namespace(plans, context, exposed);
+    let (workloads, details) = workload_rows(plans, context);
+    let report = NamespaceReport {
+        name: input.name.into(),
+        services: figures.services,
+        variables: figures.variables,
+        bytes: figures.bytes,
+        level,
+        exposed,
+        thresholds: limits,
+        workloads,
+        findings,
+        omitted: 0,
+        bytes_estimated: input.namespace.links.iter().any(|(_, service)| !service.has_ip()),
+    };
+    (report, details)
+}
+
+/// Those that are failing come first, and the rest follow from worst to best.
+fn workload_rows(plans: &[WorkloadPlan], context: &PlanContext) -> (Vec<WorkloadReport>, Vec<WorkloadDetail>) {
+    let is_stored = context.operator().is_some();
+    // The CRDs of release 0.1.0 would prune the list, and the report would then never look up to date.
+    let lists_images = !is_stored || !context.input.namespace.images.is_empty();
+    let mut sorted = Vec::new();
+    for plan in plans {
+        // In a stored report, every crash of any workload would cause a write.
+        let failing = if is_stored { None } else { failing_now(plan, context.now()) };
+        sorted.push((failing, plan.classification.state_and_reason(), plan));
+    }
+    sorted.sort_by_key(|(failing, state_and_reason, plan)| {
+        (failing.is_none() && plan.failure.is_none(), *state_and_reason)
+    });
+
+    // The operator plans a large namespace often, and stores only the first rows, so it words no others.
+    // Rows that come and go are counted apart, so that they don't change which of the others have a message.
+    let mut counts = BTreeMap::<bool, usize>::new();
+    let (mut rows, mut details) = (Vec::new(), Vec::new());
+    for (failing, (state, reason), plan) in sorted {
+        let count = counts.entry(plan.comes_and_goes()).or_default();
+        *count += 1;
+        let is_shown = !is_stored || *count <= LIST_CAP;
+        let message = if is_shown { messages::describe(plan, context) } else { Message::default() };
+        let images = if is_shown && lists_images { plan.images.iter().map(image_row).collect() } else { Vec::new() };
+        let (kind, name) = (plan.workload.kind_name().into(), plan.workload.name.to_string());
+        let mut next_step = None;
+        if !is_stored {
+            let (forecast, is_exposed) = (forecast::of(plan, context).map(Box::new), plan.is_exposed());
+            if forecast.is_none() && is_exposed {
+                next_step = next_step::of(plan, context, &message);
+            }
+            details.push(WorkloadDetail {
+                labels: plan.workload.labels.clone(),
+                is_exposed,
+                has_ended: plan.workload.status.ending.is_some(),
+                is_meant_to_have_links: plan.mode() == Some(Mode::Restore),
+                is_policy_assumed: plan.policy.is_some() && !plan.has_real_policy() && plan.workload.is_stored,
+                forecast,
+                advice: next_step.as_ref().unwrap_or(&message).clone(),
+            });
+        }
+        let (message, next_step) = (message.to_string(), next_step.map(|step| step.to_string()));
+        rows.push(WorkloadReport { kind, name, state, reason, message, failing, next_step, group: None, images });
+    }
+    (rows, details)
+}
+
+fn image_row(image: &ContainerImage) -> ImageReport {
+    let mut reference = image.reference.to_string();
+    shorten(&mut reference);
+    let digest = image.result.and_then(|result| result.digest.as_deref()).map(Into::into);
+    ImageReport { reference, digest, read: image.coverage.read() }
+}
+
+fn failing_now(plan: &WorkloadPlan, now: i64) -> Option<String> {
+    if let Some(Ending::Failed { reason }) = &plan.workload.status.ending {
+        return Some(format!("it has failed ({reason})"));
+    }
+    plan.pods.iter().find_map(|pod| pod::failing_now(pod, now)).or_else(|| jobs::latest_failure(plan.runs))
+}
+
+/// A digest of a report, less what pods that come and go can change in it.
+pub(super) fn steady_digest(report: &NamespaceReport, plans: &[WorkloadPlan]) -> u64 {
+    let transient = plans.iter().filter(|plan| plan.comes_and_goes() && plan.failure.is_none());
+    let transient: HashSet<_> =
+        transient.map(|plan| (plan.workload.kind_name(), plan.workload.name.as_str())).collect();
+    let is_steady = |kind: &str, name: &str| !transient.contains(&(kind, name));
+    let rows: Vec<_> = report.workloads.iter().filter(|row| is_steady(&row.kind, &row.name)).collect();
+    let findings = report.findings.iter().filter(|finding| is_steady(&finding.kind, &finding.name));
+    // The severity of this one depends on whether any workload at all is exposed.
+    let findings: Vec<_> = findings.filter(|finding| finding.rule != Rule::EnvironmentSize).collect();
+    let exposed = plans.iter().filter(|plan| plan.workload.kind.has_revisions() && plan.is_exposed()).count();
+    let NamespaceReport { services, variables, bytes, level, thresholds, .. } = report;
+    digest(&(services, variables, bytes, level, thresholds, exposed, rows, findings))
+}

@@ -1,0 +1,162 @@
+//! What published results do to a workload's state.
+
+use serde_json::{Value, json};
+
+use super::admission::{Case, release};
+use super::pods::{ready_pod, time};
+use super::setup::*;
+use crate::api::image::object_name;
+use crate::api::policy::Kind;
+use crate::inventory::workload::Workload;
+use crate::migration::admission::{Admission, Decision};
+
+fn digest(digit: &str) -> String {
+    format!("sha256:{}", digit.repeat(64))
+}
+
+/// It was read at time 1005, and has the digest of all ones.
+fn result(reference: &str, spec: Value) -> Value {
+    let whole = json!({"reference": reference, "read": "Whole", "digests": [digest("1")], "readAt": time(1005)});
+    json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkImage", "metadata": {"name": object_name(reference)}, "spec": merged(whole, spec)})
+}
+
+fn read_as(spec: Value) -> Setup {
+    web().beside(service("db")).beside(result("web:1", spec))
+}
+
+fn naming(prefix: &str, suffix: &str, form: &str) -> Setup {
+    read_as(json!({"names": [{"prefix": prefix, "suffix": suffix, "form": form, "file": "/app"}]}))
+}
+
+fn dependent() -> Setup {
+    naming("DB", "_SERVICE_HOST", "Word")
+}
+
+fn required(setup: Setup) -> Setup {
+    setup.policy(json!({"images": "Required"}))
+}
+
+/// Its pod, made at time 1000, runs another image than the one that was read.
+fn running_another(setup: Setup, pull_policy: &str) -> Setup {
+    setup.container(json!({"imagePullPolicy": pull_policy})).pods([ready_pod("web-0").running_image(&digest("2"))])
+}
+
+fn check_states(cases: impl IntoIterator<Item = (&'static str, Setup, &'static str)>) {
+    check(cases, |setup| state_in(&setup.plan()));
+}
+
+#[test]
+fn a_strong_name_of_a_service_that_exists_makes_a_dependent() {
+    check_states([
+        ("a strong name", dependent(), "Skipped/Dependent"),
+        ("a piece", naming("", "_SERVICE_HOST", "Piece"), "Skipped/Dependent"),
+        ("of no Service", naming("OTHER", "_SERVICE_HOST", "Word"), "RollingOut"),
+        ("a bare name", naming("DB", "_PORT", "Variable"), "RollingOut"),
+        ("the pod sets it", dependent().container(json!({"env": [{"name": "DB_SERVICE_HOST"}]})), "RollingOut"),
+        ("another image runs", running_another(dependent(), "Never"), "Skipped/Dependent"),
+    ]);
+}
+
+#[test]
+fn a_name_in_an_image_never_brings_links_back() {
+    let changed = || dependent().our_false().in_state("Applied(Verified)");
+    check_transitions([("it has lost its links", changed(), "Applied(Verified)")]);
+    assert_eq!(release(changed().beside(result("web:2", json!({})))).decision(), "Abstain");
+}
+
+#[test]
+fn required_wants_a_whole_result_for_the_image_that_runs() {
+    let clean = || read_as(json!({}));
+    check_states([
+        ("no result", required(web()), "Pending/ImageUnread"),
+        ("not read", required(read_as(json!({"read": "No"}))), "Skipped/ImageUnread"),
+        ("partly read", required(read_as(json!({"read": "Partly"}))), "Skipped/ImageUnread"),
+        ("partly read, and optional", read_as(json!({"read": "Partly"})), "RollingOut"),
+        ("another image runs", required(running_another(clean(), "Never")), "Pending/ImageUnread"),
+        ("that image runs", required(clean().pods([ready_pod("web-0").running_image(&digest("1"))])), "RollingOut"),
+        (
+            "a restore needs none",
+            required(web().our_false().in_state("Applied(Verified)")).mode("Restore"),
+            "RollingOut",
+        ),
+    ]);
+}
+
+#[test]
+fn a_moved_tag_stops_only_a_restart_of_ours_that_would_pull_it() {
+    let moved = || running_another(read_as(json!({})), "Always");
+    let pinned = format!("web@{}", digest("1"));
+    check_states([
+        ("it would be pulled", moved(), "Skipped/ImageMoved"),
+        ("in a restore", moved().our_false().in_state("Applied(Verified)").mode("Restore"), "Skipped/ImageMoved"),
+        ("the node keeps its own", running_another(read_as(json!({})), "IfNotPresent"), "RollingOut"),
+        (
+            "the pod is younger than the result",
+            running_another(read_as(json!({"readAt": time(900)})), "Always"),
+            "RollingOut",
+        ),
+        ("the restart is the owner's", moved().mode("NextRollout"), "Pending/NextRollout"),
+        (
+            "a digest is pinned",
+            moved().container(json!({"image": pinned})).beside(result(&pinned, json!({}))),
+            "RollingOut",
+        ),
+    ]);
+}
+
+#[test]
+fn it_stays_a_dependent_until_its_current_image_is_read_whole_and_clean() {
+    let released = || web().beside(service("db")).then_released().with_ledger_of(&dependent());
+    let read_whole = || released().beside(result("web:2", json!({}))).revisions_have_our_annotation(false);
+    let seen_to_run = |setup: Setup| setup.pods([ready_pod("web-0").running_image(&digest("1"))]);
+    let without_service =
+        || seen_to_run(naming("GONE", "_SERVICE_HOST", "Word")).with_ledger_of(&dependent()).after_a_pass();
+    let under_new_policy = released().with_ledger_of(&released().no_policy());
+    check_states([
+        ("a release, a year on", released().after_a_pass().at(NOW + 365 * 86_400), "Skipped/Dependent"),
+        ("its result is deleted", web().with_ledger_of(&dependent()), "Skipped/Dependent"),
+        ("partly read", released().beside(result("web:2", json!({"read": "Partly"}))), "Skipped/Dependent"),
+        ("under a policy that was made again", under_new_policy, "Skipped/Dependent"),
+        ("read whole, though a node may have another", read_whole(), "Skipped/Dependent"),
+        ("read whole, and seen to run", seen_to_run(read_whole()), "RollingOut"),
+        ("its Service may be made again", without_service().at(NOW + 599), "Pending/Dependent"),
+        ("and is not", without_service().at(NOW + 600), "RollingOut"),
+    ]);
+}
+
+#[test]
+fn admission_leaves_alone_what_the_operator_would() {
+    check(
+        [
+            ("no result", release(web()), "Disable"),
+            ("no result, and one is required", release(required(web())), "Abstain"),
+            ("it was published ahead", release(required(web()).beside(result("web:2", json!({})))), "Disable"),
+            ("its last image made it a dependent", release(dependent().after_a_pass()), "Abstain"),
+        ],
+        Case::decision,
+    );
+}
+
+#[test]
+fn a_message_says_what_was_searched() {
+    for (setup, expected) in [
+        (read_as(json!({})), "no reference in its spec or its image"),
+        (web(), "its image was not read"),
+        (running_another(read_as(json!({})), "Never"), "its image was not read"),
+    ] {
+        let message = message_of(&setup.mode("Audit"));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn the_pods_of_a_dependent_keep_their_links_through_a_release() {
+    let decision = |setup: Setup| {
+        let (inventory, pod) = (setup.inventory(), web().then_released().workload());
+        let controller = inventory.namespaces["shop"].pods["web-0"].origin.controller.clone();
+        let admission = Admission::new(&inventory, "shop", &setup.settings, NOW).unwrap();
+        admission.create_pod(&Workload { kind: Kind::Pod, ..pod }, &controller, Some((Kind::Deployment, "web")))
+    };
+    assert_eq!(decision(web().owned().running_well()), Decision::Disable);
+    assert_eq!(decision(dependent().owned().running_well().after_a_pass()), Decision::Abstain);
+}

@@ -1,0 +1,18 @@
+//! Tables of named cases, from objects to a plan. The operator's simulator searches for the cases that nobody thought of.
+
+mod admission;
+mod dependents;
+mod exposure;
+mod given_up_intents;
+mod images;
+mod inheritance;
+mod limits;
+mod next_steps;
+pub mod pods;
+mod probation;
+mod restraint;
+mod schedule;
+pub mod setup;
+mod states;
+mod transitions;
+mod verdict;
