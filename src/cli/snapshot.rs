@@ -19,7 +19,7 @@ use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Item, Record};
 use crate::links::Str;
 use crate::links::services::API_SERVER;
-use crate::manifests::{Exclusion, Manifest, Origin, Reader};
+use crate::manifests::{Exclusion, FileOrigin, Manifest, ManifestReader};
 use crate::operator::clock::now;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Snapshot {
     pub inventory: Inventory,
     /// Where each object was written, by namespace, kind and name. It is empty for a cluster. One of `Resource::Other`
     /// has no kind here, since its name starts with that.
-    origins: HashMap<(Str, &'static str, Str), Origin>,
+    origins: HashMap<(Str, &'static str, Str), FileOrigin>,
     /// Problems that keep the result from being trusted.
     pub errors: Vec<String>,
     /// What the snapshot lacks, but can do without.
@@ -116,7 +116,7 @@ impl Snapshot {
             snapshot.origins.insert(origin_key(&manifest), manifest.origin);
             snapshot.inventory.apply(resource, stored_pod.unwrap_or(manifest.item), now);
         };
-        let mut reader = Reader::new(namespace, &mut on_manifest).excluding(exclusions);
+        let mut reader = ManifestReader::new(namespace, &mut on_manifest).excluding(exclusions);
         reader.read_paths(paths);
         let errors = reader.errors;
         Self { errors, ..snapshot }
@@ -207,7 +207,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    fn origin(&self, namespace: &str, kind: &str, name: &str) -> Option<&Origin> {
+    fn origin(&self, namespace: &str, kind: &str, name: &str) -> Option<&FileOrigin> {
         let known = Resource::all().find(|resource| resource.kind() == kind);
         let other = self.origins.get(&(namespace.into(), Resource::Other.kind(), format_compact!("{kind}/{name}")));
         other.or_else(|| self.origins.get(&(namespace.into(), known?.kind(), name.into())))

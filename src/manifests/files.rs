@@ -51,7 +51,7 @@ impl Exclusion {
     pub fn covers(&self, path: &Path, outside: usize) -> bool {
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
         let names = path.components().filter(|part| !matches!(part, Component::CurDir | Component::RootDir));
-        let names = Vec::from_iter(names.map(|name| name.as_os_str().to_string_lossy()));
+        let names: Vec<_> = names.map(|name| name.as_os_str().to_string_lossy()).collect();
         let mut runs = (0..names.len()).flat_map(|start| (start.max(outside)..names.len()).map(move |end| start..=end));
         runs.any(|run| self.0.matches_with(&names[run].join("/"), options))
     }

@@ -29,7 +29,7 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// Where an object was written.
 #[derive(Clone, Debug)]
-pub struct Origin {
+pub struct FileOrigin {
     pub file: Arc<str>,
     pub lines: Lines,
     /// What the `# Source:` comment of `helm template` names.
@@ -37,7 +37,7 @@ pub struct Origin {
 }
 
 /// Writes `file:line`, with the object's first line.
-impl std::fmt::Display for Origin {
+impl std::fmt::Display for FileOrigin {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "{}:{}", self.file, self.lines.first)
     }
@@ -46,11 +46,11 @@ impl std::fmt::Display for Origin {
 pub struct Manifest {
     pub resource: Resource,
     pub item: Item,
-    pub origin: Origin,
+    pub origin: FileOrigin,
     pub object: Value,
 }
 
-pub struct Reader<'a> {
+pub struct ManifestReader<'a> {
     /// The namespace of objects that name none.
     default_namespace: &'a str,
     on_manifest: &'a mut dyn FnMut(Manifest),
@@ -74,7 +74,7 @@ impl InvalidObject {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ManifestReader<'a> {
     pub fn new(default_namespace: &'a str, on_manifest: &'a mut dyn FnMut(Manifest)) -> Self {
         Self {
             default_namespace,
@@ -153,8 +153,15 @@ impl<'a> Reader<'a> {
         let file = Arc::<str>::from(file);
         let text = text::decode(bytes);
         for (lines_before, document) in text::documents(&text) {
+            // Otherwise UTF-16 with no BOM would show no apiVersion, and be passed over in silence.
+            if let Some((before, _)) = document.split_once('\0') {
+                let line = lines_before as usize + before.split('\n').count();
+                self.errors
+                    .push(format!("{file}:{line}: a zero byte; save the file as UTF-8, or as UTF-16 with a BOM"));
+                continue;
+            }
             let template = text::source_comment(document).map(Arc::from);
-            let origin = |lines| Origin { file: file.clone(), lines, template: template.clone() };
+            let origin = |lines| FileOrigin { file: file.clone(), lines, template: template.clone() };
             let result =
                 yaml::read(document, lines_before, &mut |object, lines| self.add_object(object, origin(lines)));
             // A document with no apiVersion isn't a manifest, so it is no error if it doesn't parse.
@@ -167,7 +174,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn add_object(&mut self, mut object: Value, origin: Origin) {
+    fn add_object(&mut self, mut object: Value, origin: FileOrigin) {
         // A kustomization may leave out its apiVersion and its kind.
         if let Some(fields) = object.as_object_mut().filter(|_| files::is_kustomization(&origin.file)) {
             fields.entry("apiVersion").or_insert("kustomize.config.k8s.io/v1beta1".into());

@@ -6,7 +6,7 @@ use super::*;
 fn read(bytes: impl AsRef<[u8]>) -> (Vec<Manifest>, Vec<String>) {
     let mut found = Vec::new();
     let mut on_manifest = |manifest| found.push(manifest);
-    let mut reader = Reader::new("default", &mut on_manifest);
+    let mut reader = ManifestReader::new("default", &mut on_manifest);
     reader.read_bytes("f", bytes.as_ref());
     let errors = reader.errors;
     (found, errors)
@@ -14,13 +14,14 @@ fn read(bytes: impl AsRef<[u8]>) -> (Vec<Manifest>, Vec<String>) {
 
 const SERVICE: &str = "apiVersion: v1\nkind: Service\nmetadata:\n  name: db\nspec:\n  ports:\n  - port: 80\n";
 
+fn utf16(bom: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    format!("{bom}{}", SERVICE.replace('\n', "\r\n")).encode_utf16().flat_map(order).collect()
+}
+
 #[test]
 fn every_spelling_of_a_manifest_gives_the_same_object() {
     let object =
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db"}, "spec": {"ports": [{"port": 80}]}});
-    let utf16 = |bom: &str, order: fn(u16) -> [u8; 2]| {
-        format!("{bom}{}", SERVICE.replace('\n', "\r\n")).encode_utf16().flat_map(order).collect::<Vec<_>>()
-    };
     let texts = [
         SERVICE.to_string(),
         format!("\u{feff}---\n# Resource: x\n---\n{SERVICE}...\n--- # nothing\n---\n"),
@@ -41,13 +42,19 @@ fn every_spelling_of_a_manifest_gives_the_same_object() {
     let encoded = [
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
-        utf16("", u16::to_le_bytes),
         [b"# caf\xe9\n", SERVICE.as_bytes()].concat(),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain(encoded) {
         let (found, errors) = read(&bytes);
         let objects: Vec<_> = found.iter().map(|manifest| &manifest.object).collect();
         assert_eq!((objects, errors), (vec![&object], vec![]), "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn utf16_with_no_bom_is_refused_with_what_to_do() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        assert_eq!(read(utf16("", order)).1, ["f:1: a zero byte; save the file as UTF-8, or as UTF-16 with a BOM"]);
     }
 }
 

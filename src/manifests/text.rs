@@ -2,17 +2,9 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
-
-/// Reads UTF-8 or UTF-16, with or without a BOM. A byte that is neither, as in a Latin-1 comment, is replaced.
+/// Reads UTF-8, or the encoding that a BOM names. An invalid byte, as in a Latin-1 comment, is replaced.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    // A manifest starts with an ASCII character, so a zero byte beside it means UTF-16. A BOM overrides this.
-    let encoding = match bytes {
-        [1..=127, 0, ..] => UTF_16LE,
-        [0, 1..=127, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
-    encoding.decode(bytes).0
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// Each document, with the number of lines before it.
