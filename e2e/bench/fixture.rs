@@ -33,10 +33,9 @@ pub const STANDARD: Shape = Shape { namespaces: 100, services: 100, workloads: 5
 impl Shape {
     /// Every object of the fixture, paired with its namespace. The Deployments have no replicas, and 15 env entries.
     pub fn objects(self) -> impl Iterator<Item = (String, Value)> {
-        let env =
-            Value::from_iter((0..15).map(
-                |at| json!({"name": format!("SETTING_NUMBER_{at}"), "value": format!("the value of setting {at}")}),
-            ));
+        let env: Value = (0..15)
+            .map(|at| json!({"name": format!("SETTING_NUMBER_{at}"), "value": format!("the value of setting {at}")}))
+            .collect();
         (0..self.namespaces).flat_map(move |team| {
             let env = env.clone();
             let workloads = (0..self.workloads).map(move |at| {

@@ -64,13 +64,13 @@ pub fn reading() {
             .map(|layer| registry.push_blob(name, "layer.v1.tar+gzip", &[layer, &ending[..]].concat()))
             .collect()
     };
-    let copies = Vec::from_iter((0..10).map(|copy| push_copy("real:any", copy)));
+    let copies: Vec<_> = (0..10).map(|copy| push_copy("real:any", copy)).collect();
     let push = |tag: &str, layers: Vec<Value>| {
         registry.push_pushed_layers(&format!("real:{tag}"), layers, json!({}));
         registry.reference(&format!("real:{tag}"))
     };
-    let images =
-        Vec::from_iter(copies.iter().enumerate().map(|(copy, layers)| push(&copy.to_string(), layers.clone())));
+    let images: Vec<_> =
+        copies.iter().enumerate().map(|(copy, layers)| push(&copy.to_string(), layers.clone())).collect();
 
     let inflate = |layer: &Vec<u8>| {
         let mut reader = std::io::BufReader::with_capacity(64 << 10, MultiGzDecoder::new(&layer[..]));
@@ -119,9 +119,11 @@ pub fn published() {
     };
     let without = measure();
     let file = |name| format!("/usr/local/lib/python3.12/site-packages/package/module_{name}.py");
-    let names = Vec::from_iter((0..10).map(
-        |name| json!({"prefix": format!("NAME_{name}"), "suffix": "_PORT", "form": "Variable", "file": file(name)}),
-    ));
+    let names: Vec<_> = (0..10)
+        .map(
+            |name| json!({"prefix": format!("NAME_{name}"), "suffix": "_PORT", "form": "Variable", "file": file(name)}),
+        )
+        .collect();
     cluster.create_all((0..5000).map(|number| {
         let reference = format!("registry.example.com/team-{}/application-{number}:1.2.3", number % 100);
         let digests = [0, 1, 2].map(|digit| format!("sha256:{digit}{number:063}"));

@@ -19,7 +19,7 @@ pub fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
 
 /// The value below which `share` of the samples lie.
 pub fn quantile(samples: impl IntoIterator<Item = f64>, share: f64) -> f64 {
-    let mut samples = Vec::from_iter(samples);
+    let mut samples: Vec<_> = samples.into_iter().collect();
     samples.sort_by(f64::total_cmp);
     samples[((samples.len() as f64 * share).ceil() as usize).max(1) - 1]
 }

@@ -81,7 +81,7 @@ fn crash_to_rollback(cluster: &Cluster) {
     }
     let new_pods = || {
         let pods = NAMESPACES.iter().flat_map(|namespace| pods_in(cluster, namespace));
-        Vec::from_iter(pods.filter(|pod| pod["spec"]["enableServiceLinks"] == false))
+        pods.filter(|pod| pod["spec"]["enableServiceLinks"] == false).collect::<Vec<_>>()
     };
     let wanted = NAMESPACES.len() * STANDARD.workloads * PODS_EACH;
     wait_long("the rollouts", || new_pods().len(), |count| *count == wanted);

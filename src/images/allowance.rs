@@ -1,7 +1,7 @@
 //! How much work one layer may cause. Past that, the layer counts as read only partly.
 
-use std::cell::Cell;
-use std::io::{self, Read};
+use std::cell::{Cell, OnceCell};
+use std::io::{self, Read, Seek, SeekFrom};
 
 /// A layer may unpack to this much, archives inside it included, and to `BYTES_PER_BYTE` times what was downloaded.
 const BYTES: u64 = 256 << 20;
@@ -9,15 +9,27 @@ const BYTES_PER_BYTE: u64 = 100;
 /// What it costs to examine one place that may hold a name, or to begin on one file.
 pub const BYTES_FOR_A_STEP: u64 = 200;
 
-#[derive(Default)]
-pub struct Allowance {
-    downloaded: Cell<u64>,
-    spent: Cell<u64>,
-    /// Why the reading must stop, as a clause about the layer.
-    exceeded: Cell<Option<&'static str>>,
+/// Why the reading of a layer must stop.
+#[derive(Debug, thiserror::Error)]
+pub enum StopCause {
+    /// The limit that the layer is past, as a clause about it.
+    #[error("{0}")]
+    Limit(&'static str),
+    /// A zip could not be spooled. That says nothing about the layer, and another run may succeed.
+    #[error(transparent)]
+    Spool(io::Error),
 }
 
-impl Allowance {
+#[derive(Default)]
+pub struct LayerAllowance {
+    downloaded: Cell<u64>,
+    spent: Cell<u64>,
+    /// The size of the zips that are open now, one inside another.
+    pub spooled: Cell<u64>,
+    stop: OnceCell<StopCause>,
+}
+
+impl LayerAllowance {
     pub fn add_downloaded(&self, bytes: usize) {
         self.downloaded.set(self.downloaded.get() + bytes as u64);
     }
@@ -31,17 +43,22 @@ impl Allowance {
     }
 
     /// Makes every later read fail too, so that each enclosing archive stops.
-    pub fn stop(&self, cause: &'static str) -> io::Result<()> {
-        self.exceeded.set(self.exceeded.get().or(Some(cause)));
+    pub fn stop(&self, limit: &'static str) -> io::Result<()> {
+        self.stop.get_or_init(|| StopCause::Limit(limit));
+        self.check()
+    }
+
+    pub fn stop_for_spool(&self, error: io::Error) -> io::Result<()> {
+        self.stop.get_or_init(|| StopCause::Spool(error));
         self.check()
     }
 
     pub fn check(&self) -> io::Result<()> {
-        self.exceeded.get().map_or(Ok(()), |cause| Err(io::Error::other(cause)))
+        self.stop.get().map_or(Ok(()), |stop| Err(io::Error::other(stop.to_string())))
     }
 
-    pub fn exceeded(&self) -> Option<&'static str> {
-        self.exceeded.get()
+    pub fn into_stop(self) -> Option<StopCause> {
+        self.stop.into_inner()
     }
 
     pub fn meter<R: Read>(&self, inner: R) -> Metered<'_, R> {
@@ -52,7 +69,7 @@ impl Allowance {
 /// Spends the allowance on all that is read through it.
 pub struct Metered<'a, R> {
     inner: R,
-    allowance: &'a Allowance,
+    allowance: &'a LayerAllowance,
 }
 
 impl<R: Read> Read for Metered<'_, R> {
@@ -60,5 +77,11 @@ impl<R: Read> Read for Metered<'_, R> {
         let count = self.inner.read(buffer)?;
         self.allowance.spend(count as u64)?;
         Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Metered<'_, R> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.inner.seek(position)
     }
 }

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cache::{Cache, Entry};
+use super::cache::{BlobKind, ImageCache};
 use super::layer::{self, Layer};
-use super::manifest::{Manifest, Platform, names_in_config};
+use super::manifest::{ImageManifest, Platform, names_in_config};
 use super::reference::{Digest, Repository, Version};
 use super::registry::{Registry, with_retries};
-use super::transport::{Error, Transport, cut_short};
+use super::transport::{FetchError, Transport, cut_short};
 use crate::api::image::FoundName;
 
 const MOST_LAYERS: usize = 256;
@@ -23,7 +23,7 @@ const MOST_LAYERS: usize = 256;
 const MOST_MANIFESTS: usize = 24;
 
 pub struct Fetcher {
-    pub cache: Cache,
+    pub cache: ImageCache,
     transport: Arc<Transport>,
     registries: Mutex<HashMap<String, Arc<Registry>>>,
     /// Of layers, so far.
@@ -41,11 +41,16 @@ pub struct Resolved {
 }
 
 impl Fetcher {
-    pub fn new(cache: Cache, transport: Transport) -> Self {
+    pub fn new(cache: ImageCache, transport: Transport) -> Self {
         Self { cache, transport: transport.into(), registries: Mutex::default(), bytes_downloaded: 0.into() }
     }
 
-    fn ask(&self, method: Method, repository: &Repository, what: &str) -> Result<http::Response<ureq::Body>, Error> {
+    fn ask(
+        &self,
+        method: Method,
+        repository: &Repository,
+        what: &str,
+    ) -> Result<http::Response<ureq::Body>, FetchError> {
         let new = || Arc::new(Registry::new(&repository.registry, self.transport.clone()));
         let registry = self.registries.lock().entry(repository.registry.clone()).or_insert_with(new).clone();
         registry.ask(method, &repository.path, what)
@@ -56,8 +61,8 @@ impl Fetcher {
         repository: Repository,
         version: &Version,
         platforms: &[Platform],
-    ) -> Result<Resolved, Error> {
-        let unusable = |cause: &str| Err(Error::Permanent(cause.into()));
+    ) -> Result<Resolved, FetchError> {
+        let unusable = |cause: &str| Err(FetchError::Permanent(cause.into()));
         let top = match version {
             Version::Digest(digest) => digest.clone(),
             Version::Tag(tag) => with_retries(|| self.digest_of_tag(&repository, tag))?,
@@ -66,18 +71,19 @@ impl Fetcher {
         let mut unread = vec![top];
         for _ in 0..MOST_MANIFESTS {
             let Some(digest) = unread.pop() else { break };
-            let parse = |json: &[u8]| serde_json::from_slice::<Manifest>(json);
-            let manifest = self.document(&resolved.repository, Entry::Manifest, &digest, parse)?;
+            let parse = |json: &[u8]| serde_json::from_slice::<ImageManifest>(json);
+            let manifest = self.document(&resolved.repository, BlobKind::Manifest, &digest, parse)?;
             resolved.digests.push(digest);
             match manifest {
-                Manifest { manifests: Some(entries), .. } => {
+                ImageManifest { manifests: Some(entries), .. } => {
                     unread.extend(entries.into_iter().filter(|entry| entry.suits(platforms)).map(|entry| entry.digest));
                 }
-                Manifest { layers: Some(layers), .. } if layers.len() > MOST_LAYERS => {
+                ImageManifest { layers: Some(layers), .. } if layers.len() > MOST_LAYERS => {
                     return unusable("it has more than 256 layers");
                 }
-                Manifest { config: Some(config), layers, .. } => {
-                    let names = self.document(&resolved.repository, Entry::Config, &config.digest, names_in_config)?;
+                ImageManifest { config: Some(config), layers, .. } => {
+                    let names =
+                        self.document(&resolved.repository, BlobKind::Config, &config.digest, names_in_config)?;
                     resolved.config_names.extend(names);
                     resolved.digests.push(config.digest);
                     resolved
@@ -97,7 +103,7 @@ impl Fetcher {
     }
 
     /// Docker Hub counts a GET of a manifest as a pull, and a HEAD as nothing.
-    fn digest_of_tag(&self, repository: &Repository, tag: &str) -> Result<Digest, Error> {
+    fn digest_of_tag(&self, repository: &Repository, tag: &str) -> Result<Digest, FetchError> {
         let what = format!("manifests/{tag}");
         let response = self.ask(Method::HEAD, repository, &what)?;
         let header = response.headers().get("docker-content-digest").and_then(|value| value.to_str().ok());
@@ -112,70 +118,75 @@ impl Fetcher {
     fn document<T: Serialize + DeserializeOwned>(
         &self,
         repository: &Repository,
-        entry: Entry,
+        kind: BlobKind,
         digest: &Digest,
         parse: impl Fn(&[u8]) -> serde_json::Result<T>,
-    ) -> Result<T, Error> {
-        if let Some(cached) = self.cache.get(entry, digest) {
+    ) -> Result<T, FetchError> {
+        if let Some(cached) = self.cache.get(kind, digest) {
             return Ok(cached);
         }
-        let what = format!("{}/{digest}", if matches!(entry, Entry::Manifest) { "manifests" } else { "blobs" });
+        let what = format!("{}/{digest}", if matches!(kind, BlobKind::Manifest) { "manifests" } else { "blobs" });
         let json = with_retries(|| {
-            self.transport.document(self.ask(Method::GET, repository, &what)?, &format!("its {entry}"))
+            self.transport.document(self.ask(Method::GET, repository, &what)?, &format!("its {kind}"))
         })?;
-        verify(entry, digest, ring::digest::digest(digest.algorithm(), &json))?;
+        verify(kind, digest, ring::digest::digest(digest.algorithm(), &json))?;
         // The parser's own message may quote the document.
         let invalid = |error: serde_json::Error| {
-            Error::Permanent(format!(
-                "its {entry} is not that of a container image (line {}, column {})",
+            FetchError::Permanent(format!(
+                "its {kind} is not that of a container image (line {}, column {})",
                 error.line(),
                 error.column()
             ))
         };
         let value = parse(&json).map_err(invalid)?;
-        self.store(entry, digest, &value)?;
+        self.store(kind, digest, &value)?;
         Ok(value)
     }
 
     /// Sees to it that the cache has the layer.
-    pub fn layer(&self, repository: &Repository, digest: &Digest, size: u64) -> Result<(), Error> {
-        if self.cache.get::<Layer>(Entry::Layer, digest).is_some() {
+    pub fn layer(&self, repository: &Repository, digest: &Digest, size: u64) -> Result<(), FetchError> {
+        if self.cache.get::<Layer>(BlobKind::Layer, digest).is_some() {
             return Ok(());
         }
         let layer = with_retries(|| {
             let body = self.transport.body(self.ask(Method::GET, repository, &format!("blobs/{digest}"))?);
             let hash = ring::digest::Context::new(digest.algorithm());
             let mut download = Download { body: body.take(size), hash, failure: None, total: &self.bytes_downloaded };
-            let layer = layer::read(&mut download);
+            let layer = layer::read(&mut download, self.cache.folder()).map_err(|error| {
+                FetchError::Permanent(format!("a zip in it can't be copied to the cache's folder ({error})"))
+            })?;
             // The digest covers what follows the tar's end, too.
             let _ = io::copy(&mut download, &mut io::sink());
             if let Some(failure) = download.failure {
                 return Err(failure);
             }
-            verify(Entry::Layer, digest, download.hash.finish()).map(|()| layer)
+            verify(BlobKind::Layer, digest, download.hash.finish()).map(|()| layer)
         })?;
-        self.store(Entry::Layer, digest, &layer)
+        self.store(BlobKind::Layer, digest, &layer)
     }
 
-    fn store(&self, entry: Entry, digest: &Digest, value: &impl Serialize) -> Result<(), Error> {
+    fn store(&self, kind: BlobKind, digest: &Digest, value: &impl Serialize) -> Result<(), FetchError> {
         self.cache
-            .put(entry, digest, value)
-            .map_err(|error| Error::Permanent(format!("the cache can't be written ({error})")))
+            .put(kind, digest, value)
+            .map_err(|error| FetchError::Permanent(format!("the cache can't be written ({error})")))
     }
 }
 
-fn verify(entry: Entry, expected: &Digest, seen: ring::digest::Digest) -> Result<(), Error> {
+fn verify(kind: BlobKind, expected: &Digest, seen: ring::digest::Digest) -> Result<(), FetchError> {
     if Digest::of(seen) == *expected {
         return Ok(());
     }
-    Err(Error::Permanent(format!("what the registry sent as {entry} {} does not match that digest", expected.short())))
+    Err(FetchError::Permanent(format!(
+        "what the registry sent as {kind} {} does not match that digest",
+        expected.short()
+    )))
 }
 
 /// Hashes a blob as it is read. It remembers a failure of the network, which must not pass for a fault in the layer.
 struct Download<'a, R> {
     body: R,
     hash: ring::digest::Context,
-    failure: Option<Error>,
+    failure: Option<FetchError>,
     total: &'a AtomicU64,
 }
 

@@ -1,15 +1,15 @@
 //! Reads one file of a layer, and the archives inside it.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
+use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
-use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::allowance::{Allowance, BYTES_FOR_A_STEP};
-use super::search::{CONTEXT, Hit, Layout, Search};
-use super::{tar_file, zip};
+use super::allowance::{BYTES_FOR_A_STEP, LayerAllowance};
+use super::search::{CONTEXT, FileSearch, Hit, Layout};
+use super::{tar_file, zip_file};
 use crate::api::image::FoundName;
 
 const WINDOW_BYTES: usize = 128 << 10;
@@ -40,7 +40,8 @@ pub fn found_name((prefix, suffix, form): Hit, file: &str) -> FoundName {
 }
 
 pub struct FileReader<'a> {
-    allowance: &'a Allowance,
+    allowance: &'a LayerAllowance,
+    spool_folder: &'a Path,
     /// There is one window for each depth of nesting. They are used again, since most files are small.
     spare_windows: Vec<Vec<u8>>,
     /// With the first path at which each was found.
@@ -49,8 +50,8 @@ pub struct FileReader<'a> {
 }
 
 impl<'a> FileReader<'a> {
-    pub fn new(allowance: &'a Allowance) -> Self {
-        Self { allowance, spare_windows: Vec::new(), hits: BTreeMap::new(), gap: None }
+    pub fn new(allowance: &'a LayerAllowance, spool_folder: &'a Path) -> Self {
+        Self { allowance, spool_folder, spare_windows: Vec::new(), hits: BTreeMap::new(), gap: None }
     }
 
     /// What was found before an error is returned beside it.
@@ -72,9 +73,9 @@ impl<'a> FileReader<'a> {
     fn read_through(&mut self, window: &mut [u8], path: &str, content: &mut dyn Read, depth: usize) -> io::Result<()> {
         let length = fill(window, content)?;
         let start = &window[..length];
-        let unpacked = if let Some(offset) = start_of_zip(start) {
+        let unpacked = if let Some(offset) = zip_file::first_file(start) {
             self.search(&mut start[..offset].to_vec(), offset, path, &mut io::empty())?;
-            self.unzip(path, start[offset..].chain(&mut *content), depth)
+            self.unzip(path, start.chain(&mut *content), offset, depth)
         } else if tar_file::is_tar(start) {
             self.untar(path, start.chain(&mut *content), depth)
         } else if start.starts_with(&GZIP) {
@@ -91,10 +92,10 @@ impl<'a> FileReader<'a> {
         skip(window, content)
     }
 
-    fn unzip(&mut self, path: &str, archive: impl Read, depth: usize) -> io::Result<()> {
+    fn unzip(&mut self, path: &str, archive: impl Read, first_file: usize, depth: usize) -> io::Result<()> {
         within_depth(depth)?;
         let allowance = self.allowance;
-        zip::walk(BufReader::with_capacity(32 << 10, archive), |name, entry| {
+        zip_file::walk(archive, first_file, self.spool_folder, allowance, |name, entry| {
             self.read_nested(&format!("{}!/{name}", end_of(path)), &mut allowance.meter(entry), depth + 1)
         })
     }
@@ -109,7 +110,7 @@ impl<'a> FileReader<'a> {
 
     /// The window already holds the first `length` bytes of the file.
     fn search(&mut self, window: &mut [u8], mut length: usize, path: &str, rest: &mut dyn Read) -> io::Result<()> {
-        let mut search = Search::new(path, &window[..length]);
+        let mut search = FileSearch::new(path, &window[..length]);
         if search.layout == Layout::Text && is_prose(path) && !window[..length].starts_with(b"#!") {
             return skip(window, rest);
         }
@@ -132,7 +133,7 @@ impl<'a> FileReader<'a> {
                 Err(error) => break Err(error),
             }
         };
-        if search.layout == Layout::Program && zip::is_end(&window[..length]) {
+        if search.layout == Layout::Program && zip_file::is_end(&window[..length]) {
             self.note_gap(path, format_args!("is a program with a zip appended"));
         }
         if let Some(packer) = search.packer {
@@ -168,15 +169,6 @@ fn skip(buffer: &mut [u8], reader: &mut dyn Read) -> io::Result<()> {
 
 fn within_depth(depth: usize) -> io::Result<()> {
     if depth < MOST_NESTED { Ok(()) } else { Err(io::Error::other("archives are nested more than 4 deep")) }
-}
-
-/// A zip may follow the script that launches it, or the four bytes that mark a Java module.
-fn start_of_zip(start: &[u8]) -> Option<usize> {
-    if start.starts_with(b"#!") || start.starts_with(b"JM\x01\0") {
-        memmem::find(start, &zip::ENTRY)
-    } else {
-        start.starts_with(&zip::ENTRY).then_some(0)
-    }
 }
 
 fn end_of(path: &str) -> String {

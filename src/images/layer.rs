@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::hash::Hasher;
 use std::io::{self, BufReader, Read};
+use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
-use super::allowance::Allowance;
+use super::allowance::{LayerAllowance, StopCause};
 use super::file::{Contents, FileReader, GZIP, MOST_LAYER_NAMES};
 use super::tar_file;
 
@@ -71,17 +72,20 @@ impl Layer {
 }
 
 /// Reads until the tar ends or something goes wrong, which the index then says. It may leave some of `blob` unread.
-pub fn read(blob: impl Read) -> Layer {
-    let allowance = Allowance::default();
+///
+/// It fails only if a zip can't be spooled to `spool_folder`.
+pub fn read(blob: impl Read, spool_folder: &Path) -> io::Result<Layer> {
+    let allowance = LayerAllowance::default();
     let mut layer = Layer::default();
     let result = unpack(Downloaded { blob, allowance: &allowance })
-        .and_then(|tar| read_tar(allowance.meter(tar), &allowance, &mut layer));
-    layer.gap = result.err().map(|error| match allowance.exceeded() {
-        Some(limit) => limit.into(),
-        None => format!("is no valid archive ({error})"),
-    });
+        .and_then(|tar| read_tar(allowance.meter(tar), spool_folder, &allowance, &mut layer));
+    layer.gap = match allowance.into_stop() {
+        Some(StopCause::Spool(error)) => return Err(error),
+        Some(StopCause::Limit(limit)) => Some(limit.into()),
+        None => result.err().map(|error| format!("is no valid archive ({error})")),
+    };
     layer.covered.sort_unstable();
-    layer
+    Ok(layer)
 }
 
 /// As in container runtimes, the first bytes decide, and not the media type.
@@ -102,8 +106,8 @@ fn unpack<'a>(mut blob: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     }
 }
 
-fn read_tar(tar: impl Read, allowance: &Allowance, layer: &mut Layer) -> io::Result<()> {
-    let mut reader = FileReader::new(allowance);
+fn read_tar(tar: impl Read, spool_folder: &Path, allowance: &LayerAllowance, layer: &mut Layer) -> io::Result<()> {
+    let mut reader = FileReader::new(allowance, spool_folder);
     let mut name_count = 0;
     tar_file::walk(BufReader::with_capacity(BUFFER_BYTES, tar), allowance, |entry| {
         let (path, kind) = (absolute(&entry.path_bytes()), entry.header().entry_type());
@@ -159,7 +163,7 @@ fn absolute(path: &[u8]) -> String {
 /// Adds to the allowance as the blob arrives.
 struct Downloaded<'a, R> {
     blob: R,
-    allowance: &'a Allowance,
+    allowance: &'a LayerAllowance,
 }
 
 impl<R: Read> Read for Downloaded<'_, R> {

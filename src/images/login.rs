@@ -5,7 +5,7 @@ use docker_credential::{CredentialRetrievalError as Missing, DockerCredential};
 
 use super::reference::DOCKER_HUB;
 
-pub enum Login {
+pub enum RegistryLogin {
     /// The value of an `Authorization` header.
     Basic(String),
     /// A refresh token, which only the registry's token service accepts.
@@ -14,7 +14,7 @@ pub enum Login {
     Anonymous(String),
 }
 
-impl Login {
+impl RegistryLogin {
     pub fn for_registry(registry: &str) -> Self {
         // Docker files its login for the Hub under an old URL. Other tools use the registry's name.
         let server = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { registry };

@@ -21,7 +21,7 @@ pub struct Descriptor {
 
 /// An index has `manifests`, and the manifest of an image has the other two.
 #[derive(Serialize, Deserialize, Debug)]
-pub struct Manifest {
+pub struct ImageManifest {
     pub manifests: Option<Vec<Descriptor>>,
     pub config: Option<Descriptor>,
     pub layers: Option<Vec<Descriptor>>,
@@ -60,7 +60,7 @@ impl Descriptor {
 /// The names in an image's `ENV`, `ENTRYPOINT` and `CMD`.
 pub fn names_in_config(json: &[u8]) -> serde_json::Result<Vec<FoundName>> {
     #[derive(Deserialize)]
-    struct Document {
+    struct ImageConfig {
         config: Option<Config>,
         /// Charts and signatures are stored as images are, and don't have this.
         #[serde(rename = "rootfs")]
@@ -73,7 +73,7 @@ pub fn names_in_config(json: &[u8]) -> serde_json::Result<Vec<FoundName>> {
         entrypoint: Option<Vec<String>>,
         cmd: Option<Vec<String>>,
     }
-    let Config { env, entrypoint, cmd } = serde_json::from_slice::<Document>(json)?.config.unwrap_or_default();
+    let Config { env, entrypoint, cmd } = serde_json::from_slice::<ImageConfig>(json)?.config.unwrap_or_default();
     let mut names = Vec::new();
     for (name, value) in env.iter().flatten().filter_map(|entry| entry.split_once('=')) {
         // A link overrides ENV. That breaks a number, and it is what a strong name with a default relies on.

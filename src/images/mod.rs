@@ -17,7 +17,7 @@ pub mod result;
 mod search;
 mod tar_file;
 pub mod transport;
-mod zip;
+mod zip_file;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,32 +28,30 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 
-use self::cache::Entry;
+use self::cache::BlobKind;
 pub use self::fetch::Fetcher;
 use self::fetch::Resolved;
 use self::manifest::Platform;
-use self::reference::{Digest, Mirror, Place, Repository};
-use self::result::FileSystem;
-use self::transport::Error;
+use self::reference::{Digest, Mirror, Repository, RepositoryPrefix};
+use self::result::{FileSystem, Reading};
+use self::transport::FetchError;
 use crate::api::image::{ImageResult, Read};
 
-/// The cause that is given for an image which the allow-list leaves out.
-pub const NOT_ALLOWED: &str = "its registry is not in --registries";
 /// How many downloads run at once. It is more than most machines' idle cores, since each also waits for the network.
 const WORKERS: usize = 4;
 
-pub struct Reader {
+pub struct ImageReader {
     pub fetcher: Fetcher,
     /// If this is empty, every registry is allowed.
-    pub allowed: Vec<Place>,
+    pub allowed: Vec<RepositoryPrefix>,
     pub mirrors: Vec<Mirror>,
     pub platforms: Vec<Platform>,
     pub has_time_limit: bool,
 }
 
-impl Reader {
-    /// One result for each reference, in the same order. `show` is given a line of progress now and then.
-    pub fn read(&self, references: &[&str], mut show: impl FnMut(String)) -> Vec<ImageResult> {
+impl ImageReader {
+    /// One reading for each reference, in the same order. `show` is given a line of progress now and then.
+    pub fn read(&self, references: &[&str], mut show: impl FnMut(String)) -> Vec<Reading> {
         let started_at = Time(jiff::Timestamp::now());
         let images = in_parallel(
             references,
@@ -63,7 +61,7 @@ impl Reader {
             },
         );
         let failures = self.read_layers(images.iter().flatten(), &mut show);
-        let assemble = |(reference, image): &(&&str, &Result<Resolved, Error>)| {
+        let assemble = |(reference, image): &(&&str, &Result<Resolved, FetchError>)| {
             let mut result = ImageResult { reference: reference.to_string(), ..ImageResult::default() };
             match image {
                 Ok(image) => {
@@ -72,15 +70,15 @@ impl Reader {
                 }
                 Err(error) => result::lower(&mut result, Read::No, error.to_string()),
             }
-            result
+            Reading { result, is_left_out: matches!(image, Err(FetchError::NotAllowed)) }
         };
-        in_parallel(&Vec::from_iter(references.iter().zip(&images)), assemble, |_| {})
+        in_parallel(&references.iter().zip(&images).collect::<Vec<_>>(), assemble, |_| {})
     }
 
-    fn resolve(&self, reference: &str) -> Result<Resolved, Error> {
-        let (repository, version) = reference::parse(reference).map_err(|cause| Error::Permanent(cause.into()))?;
+    fn resolve(&self, reference: &str) -> Result<Resolved, FetchError> {
+        let (repository, version) = reference::parse(reference).map_err(|cause| FetchError::Permanent(cause.into()))?;
         if !self.allowed.is_empty() && self.allowed.iter().all(|place| place.holds(&repository).is_none()) {
-            return Err(Error::Permanent(NOT_ALLOWED.into()));
+            return Err(FetchError::NotAllowed);
         }
         self.fetcher.resolve(reference::mirrored(repository, &self.mirrors), &version, &self.platforms)
     }
@@ -90,7 +88,7 @@ impl Reader {
         &self,
         images: impl Iterator<Item = &'a Resolved>,
         show: &mut impl FnMut(String),
-    ) -> BTreeMap<(&'a Digest, &'a Repository), Error> {
+    ) -> BTreeMap<(&'a Digest, &'a Repository), FetchError> {
         let mut sources = BTreeMap::<&Digest, BTreeSet<(u64, &Repository)>>::new();
         for image in images {
             for (digest, size) in image.stacks.iter().flatten() {
@@ -98,7 +96,7 @@ impl Reader {
             }
         }
         // The largest go first, so that no long download is left to run alone at the end.
-        let mut layers = Vec::from_iter(sources);
+        let mut layers: Vec<_> = sources.into_iter().collect();
         layers.sort_by_key(|(_, sources)| Reverse(sources.first().map(|(size, _)| *size)));
         if self.has_time_limit {
             // But if time may run out, one tenant's huge images must not be all that gets read.
@@ -125,14 +123,14 @@ impl Reader {
         &self,
         result: ImageResult,
         image: &Resolved,
-        failures: &BTreeMap<(&Digest, &Repository), Error>,
+        failures: &BTreeMap<(&Digest, &Repository), FetchError>,
     ) -> ImageResult {
         let digests = image.digests.iter().map(Digest::to_string).collect();
         let mut result = ImageResult { read: Read::Whole, digests, names: image.config_names.clone(), ..result };
         for stack in &image.stacks {
             let mut files = FileSystem::default();
             for (digest, _) in stack {
-                match (self.fetcher.cache.get(Entry::Layer, digest), failures.get(&(digest, &image.repository))) {
+                match (self.fetcher.cache.get(BlobKind::Layer, digest), failures.get(&(digest, &image.repository))) {
                     (Some(layer), _) => files.add(digest, layer),
                     (None, Some(error)) => result::lower(&mut result, Read::No, error.to_string()),
                     (None, None) => result::lower(&mut result, Read::No, "the cache was emptied meanwhile".into()),

@@ -112,9 +112,9 @@ pub fn is_loopback(host: &str) -> bool {
 
 /// A registry, or the repositories under one path in it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Place(Repository);
+pub struct RepositoryPrefix(Repository);
 
-impl FromStr for Place {
+impl FromStr for RepositoryPrefix {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -126,7 +126,7 @@ impl FromStr for Place {
     }
 }
 
-impl Place {
+impl RepositoryPrefix {
     /// The rest of the repository's path, if it is in this place.
     pub fn holds<'a>(&self, repository: &'a Repository) -> Option<&'a str> {
         let rest = repository.path.strip_prefix(&self.0.path).filter(|_| repository.registry == self.0.registry)?;
@@ -136,8 +136,8 @@ impl Place {
 
 #[derive(Clone, Debug)]
 pub struct Mirror {
-    from: Place,
-    to: Place,
+    from: RepositoryPrefix,
+    to: RepositoryPrefix,
 }
 
 impl FromStr for Mirror {
@@ -151,7 +151,7 @@ impl FromStr for Mirror {
 
 /// Where to ask for a repository. The first mirror that holds it is used.
 pub fn mirrored(repository: Repository, mirrors: &[Mirror]) -> Repository {
-    let in_mirror = |Mirror { from, to: Place(to) }: &Mirror| {
+    let in_mirror = |Mirror { from, to: RepositoryPrefix(to) }: &Mirror| {
         let path = format!("{}/{}", to.path, from.holds(&repository)?);
         Some(Repository { registry: to.registry.clone(), path: path.trim_matches('/').into() })
     };

@@ -15,10 +15,10 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use ureq::Body;
 
-use super::login::Login;
+use super::login::RegistryLogin;
 use super::manifest::MEDIA_TYPES;
 use super::reference::{DOCKER_HUB, is_loopback};
-use super::transport::{Error, Transport, authority};
+use super::transport::{FetchError, Transport, authority};
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -26,18 +26,18 @@ pub struct Registry {
     name: String,
     transport: Arc<Transport>,
     /// Its scheme and authority. If it can't be reached, that is found out once, and not for each image.
-    origin: OnceLock<Result<String, Error>>,
+    origin: OnceLock<Result<String, FetchError>>,
     /// It is looked up only if the registry asks for one, since a helper may prompt the user.
-    login: OnceLock<Login>,
+    login: OnceLock<RegistryLogin>,
     /// The `Authorization` header for each repository.
     authorizations: Mutex<HashMap<String, String>>,
     has_throttled: AtomicBool,
 }
 
 /// Tries three more times after an error that may pass, over about two seconds.
-pub fn with_retries<T>(attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+pub fn with_retries<T>(attempt: impl FnMut() -> Result<T, FetchError>) -> Result<T, FetchError> {
     let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(3);
-    attempt.retry(backoff).when(|error| matches!(error, Error::Transient(_))).call()
+    attempt.retry(backoff).when(|error| matches!(error, FetchError::Transient(_))).call()
 }
 
 impl Registry {
@@ -53,7 +53,7 @@ impl Registry {
     }
 
     /// `what` is such as `manifests/latest`. Any answer but a success is an error.
-    pub fn ask(&self, method: Method, repository: &str, what: &str) -> Result<Response<Body>, Error> {
+    pub fn ask(&self, method: Method, repository: &str, what: &str) -> Result<Response<Body>, FetchError> {
         let origin = self.origin()?;
         let mut url = format!("{origin}/v2/{repository}/{what}");
         let mut authorization = self.authorizations.lock().get(repository).cloned();
@@ -74,19 +74,19 @@ impl Registry {
                 status if !is_own && status.is_client_error() => {
                     let other = url.parse::<Uri>().unwrap_or_default();
                     let cause = format!("{} redirects to {}, which answered {status}", self.name, authority(&other));
-                    return Err(Error::Permanent(cause));
+                    return Err(FetchError::Permanent(cause));
                 }
                 StatusCode::NOT_FOUND => {
                     let what = what.replace("manifests/", "tag or manifest ").replace("blobs/", "blob ");
-                    return Err(Error::Permanent(format!("{} has no {what} in {repository}", self.name)));
+                    return Err(FetchError::Permanent(format!("{} has no {what} in {repository}", self.name)));
                 }
                 status => return Err(self.refusal(status)),
             }
         }
-        Err(Error::Permanent(format!("{} redirects more than {MOST_REDIRECTS} times", self.name)))
+        Err(FetchError::Permanent(format!("{} redirects more than {MOST_REDIRECTS} times", self.name)))
     }
 
-    fn origin(&self) -> Result<&str, Error> {
+    fn origin(&self) -> Result<&str, FetchError> {
         let find = || {
             let host = if self.name == DOCKER_HUB { "registry-1.docker.io" } else { &self.name };
             let is_local = host.parse::<Uri>().is_ok_and(|uri| uri.host().is_some_and(is_loopback));
@@ -95,11 +95,11 @@ impl Registry {
             };
             let scheme = if self.transport.is_named_as_plain(host) { "http" } else { "https" };
             match ping(format!("{scheme}://{host}")) {
-                Err(Error::NotTls(_)) if is_local => ping(format!("http://{host}")),
+                Err(FetchError::NotTls(_)) if is_local => ping(format!("http://{host}")),
                 other => other,
             }
         };
-        self.origin.get_or_init(find).as_deref().map_err(|error| Error::Permanent(error.to_string()))
+        self.origin.get_or_init(find).as_deref().map_err(|error| FetchError::Permanent(error.to_string()))
     }
 
     fn send(
@@ -107,7 +107,7 @@ impl Registry {
         request: http::request::Builder,
         authorization: Option<&str>,
         body: &str,
-    ) -> Result<Response<Body>, Error> {
+    ) -> Result<Response<Body>, FetchError> {
         if !self.has_throttled.load(Ordering::Relaxed) {
             let response = self.transport.send(request, authorization, body)?;
             if response.status() != StatusCode::TOO_MANY_REQUESTS {
@@ -116,21 +116,23 @@ impl Registry {
             self.has_throttled.store(true, Ordering::Relaxed);
         }
         let advice = "run again later, log in, or use --registry-mirror";
-        Err(Error::Permanent(format!(
+        Err(FetchError::Permanent(format!(
             "{} answered 429 Too Many Requests, so it was asked no more; {advice}",
             self.name
         )))
     }
 
     /// Answers a challenge with the value of an `Authorization` header.
-    fn log_in(&self, repository: &str, refusal: &Response<Body>) -> Result<String, Error> {
-        let login = self.login.get_or_init(|| Login::for_registry(&self.name));
+    fn log_in(&self, repository: &str, refusal: &Response<Body>) -> Result<String, FetchError> {
+        let login = self.login.get_or_init(|| RegistryLogin::for_registry(&self.name));
         let headers = refusal.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
         let mut challenges = headers.flat_map(http_auth::ChallengeParser::new).flatten();
         let Some(bearer) = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")) else {
             return match login {
-                Login::Basic(header) => Ok(header.clone()),
-                Login::IdentityToken(_) | Login::Anonymous(_) => Err(self.refusal(StatusCode::UNAUTHORIZED)),
+                RegistryLogin::Basic(header) => Ok(header.clone()),
+                RegistryLogin::IdentityToken(_) | RegistryLogin::Anonymous(_) => {
+                    Err(self.refusal(StatusCode::UNAUTHORIZED))
+                }
             };
         };
         let parameter = |name: &str| {
@@ -141,9 +143,9 @@ impl Registry {
     }
 
     /// Asks the token service that the registry has named.
-    fn token(&self, realm: &str, service: &str, repository: &str, login: &Login) -> Result<String, Error> {
+    fn token(&self, realm: &str, service: &str, repository: &str, login: &RegistryLogin) -> Result<String, FetchError> {
         #[derive(Deserialize)]
-        struct Answer {
+        struct TokenAnswer {
             token: Option<String>,
             access_token: Option<String>,
         }
@@ -152,9 +154,9 @@ impl Registry {
         let mut get =
             || Request::get(format!("{realm}{}{}", if realm.contains('?') { '&' } else { '?' }, form.finish()));
         let response = match login {
-            Login::Anonymous(_) => self.send(get(), None, "")?,
-            Login::Basic(header) => self.send(get(), Some(header), "")?,
-            Login::IdentityToken(token) => {
+            RegistryLogin::Anonymous(_) => self.send(get(), None, "")?,
+            RegistryLogin::Basic(header) => self.send(get(), Some(header), "")?,
+            RegistryLogin::IdentityToken(token) => {
                 form.extend_pairs([
                     ("grant_type", "refresh_token"),
                     ("client_id", "servicelinks"),
@@ -167,33 +169,33 @@ impl Registry {
         if !response.status().is_success() {
             return Err(self.refusal(response.status()));
         }
-        let answer = serde_json::from_slice::<Answer>(&self.transport.document(response, "a token")?).ok();
+        let answer = serde_json::from_slice::<TokenAnswer>(&self.transport.document(response, "a token")?).ok();
         let token = answer.and_then(|answer| answer.token.filter(|token| !token.is_empty()).or(answer.access_token));
-        token.ok_or_else(|| Error::Permanent(format!("the token service of {} gave no token", self.name)))
+        token.ok_or_else(|| FetchError::Permanent(format!("the token service of {} gave no token", self.name)))
     }
 
-    fn refusal(&self, status: StatusCode) -> Error {
+    fn refusal(&self, status: StatusCode) -> FetchError {
         let name = &self.name;
         match (status.as_u16(), self.login.get()) {
-            (401 | 403, Some(Login::Anonymous(why))) => {
-                Error::Permanent(format!("{name} wants a login, and {why}; run `docker login {name}`"))
+            (401 | 403, Some(RegistryLogin::Anonymous(why))) => {
+                FetchError::Permanent(format!("{name} wants a login, and {why}; run `docker login {name}`"))
             }
             (401 | 403, Some(_)) => {
-                Error::Permanent(format!("{name} refused the login ({status}), or it has no such repository"))
+                FetchError::Permanent(format!("{name} refused the login ({status}), or it has no such repository"))
             }
-            (408 | 500.., _) => Error::Transient(format!("{name} answered {status}")),
-            _ => Error::Permanent(format!("{name} answered {status}")),
+            (408 | 500.., _) => FetchError::Transient(format!("{name} answered {status}")),
+            _ => FetchError::Permanent(format!("{name} answered {status}")),
         }
     }
 }
 
-fn redirect_target(from: &str, response: &Response<Body>) -> Result<String, Error> {
+fn redirect_target(from: &str, response: &Response<Body>) -> Result<String, FetchError> {
     let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
     match (location, from.parse::<Uri>()) {
         (Some(path), Ok(from)) if path.starts_with('/') => {
             Ok(format!("{}://{}{path}", from.scheme_str().unwrap_or_default(), authority(&from)))
         }
         (Some(url), _) => Ok(url.into()),
-        (None, _) => Err(Error::Permanent("the registry redirects to nowhere".into())),
+        (None, _) => Err(FetchError::Permanent("the registry redirects to nowhere".into())),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::NOT_ALLOWED;
 use super::file::{Contents, MOST_LAYER_NAMES};
 use super::layer::Layer;
 use super::reference::Digest;
@@ -10,6 +9,14 @@ use crate::api::finding::shorten;
 use crate::api::image::{Form, FoundName, ImageResult, MOST_NAMES, Read};
 use crate::links::image_names::{is_worth_keeping, meanings};
 use crate::links::services::Links;
+
+/// What one run has learnt of an image.
+#[derive(Default)]
+pub struct Reading {
+    pub result: ImageResult,
+    /// Whether `--registries` leaves the image out, so that it is for another publisher to read.
+    pub is_left_out: bool,
+}
 
 /// The files that a container would see, of those that matter here.
 #[derive(Default)]
@@ -65,13 +72,12 @@ pub fn lower(result: &mut ImageResult, read: Read, mut cause: String) {
 ///
 /// An outage of the registry must not erase what is known against an image, so a failure keeps the last names. It keeps
 /// the whole result if nothing suggests that this is out of date.
-pub fn for_namespace(result: &ImageResult, last: Option<&ImageResult>, links: &Links) -> ImageResult {
-    let mut result = result.clone();
+pub fn for_namespace(reading: &Reading, last: Option<&ImageResult>, links: &Links) -> ImageResult {
+    let mut result = reading.result.clone();
     if let Some(last) = last.filter(|_| result.read == Read::No) {
         let is_same_image =
             result.reference.contains('@') || (!last.digests.is_empty() && result.digests == last.digests);
-        let is_for_others_to_read = result.cause.as_deref() == Some(NOT_ALLOWED);
-        if last.read != Read::No && (is_same_image || is_for_others_to_read) {
+        if last.read != Read::No && (is_same_image || reading.is_left_out) {
             return last.clone();
         }
         result.names.extend(last.names.iter().cloned());

@@ -58,7 +58,7 @@ static NEEDLES: LazyLock<Vec<(Needle, Finder)>> = LazyLock::new(|| {
 });
 
 /// The search of one file, which is given to it a window at a time.
-pub struct Search {
+pub struct FileSearch {
     pub layout: Layout,
     /// .NET keeps its strings as UTF-16, also inside an ELF file, and so do some scripts for Windows.
     may_be_wide: bool,
@@ -73,7 +73,7 @@ pub struct Search {
     hits: BTreeSet<Hit>,
 }
 
-impl Search {
+impl FileSearch {
     /// `start` is the first window of the file.
     pub fn new(path: &str, start: &[u8]) -> Self {
         let header = &start[..start.len().min(1024)];
@@ -145,7 +145,7 @@ impl Search {
 
 /// The names in a short text, such as an argument.
 pub fn hits_in_text(text: &str) -> impl Iterator<Item = Hit> + use<> {
-    let mut search = Search::new("", b"");
+    let mut search = FileSearch::new("", b"");
     search.look(text.as_bytes(), 0..text.len());
     search.finish()
 }
@@ -239,8 +239,9 @@ fn in_bytecode(before: &[u8], prefix: &str, rest: &str) -> Option<Hit> {
 }
 
 fn wide_name_at(before: &[u8], after: &[u8]) -> Option<Hit> {
-    let narrow =
-        |bytes: &[u8]| Vec::from_iter(bytes.chunks_exact(2).map(|unit| if unit[1] == 0 { unit[0] } else { 0 }));
+    let narrow = |bytes: &[u8]| -> Vec<u8> {
+        bytes.chunks_exact(2).map(|unit| if unit[1] == 0 { unit[0] } else { 0 }).collect()
+    };
     name_at(&narrow(&before[before.len() % 2..]), &narrow(after), Layout::Bytecode)
 }
 

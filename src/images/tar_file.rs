@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io::{self, Read};
 
-use super::allowance::Allowance;
+use super::allowance::LayerAllowance;
 
 /// The `tar` crate holds a file's long name and its other extended headers whole.
 const HEADER_BYTES: u64 = 1 << 20;
@@ -15,17 +15,18 @@ pub fn is_tar(start: &[u8]) -> bool {
 /// `visit` must read each entry to its end.
 pub fn walk<R: Read>(
     tar: R,
-    allowance: &Allowance,
+    allowance: &LayerAllowance,
     mut visit: impl FnMut(&mut tar::Entry<Headers<R>>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let bytes_left = Cell::new(None);
-    let mut archive = tar::Archive::new(Headers { tar, bytes_left: &bytes_left, allowance });
+    let (bytes_left, has_failed) = (Cell::new(None), Cell::new(false));
+    let mut archive = tar::Archive::new(Headers { tar, bytes_left: &bytes_left, has_failed: &has_failed, allowance });
     let mut entries = archive.entries()?;
     loop {
         bytes_left.set(Some(HEADER_BYTES));
-        // The crate's messages go on to quote the bytes that it found.
-        let brief = |error: io::Error| io::Error::other(error.to_string().split(':').next().unwrap_or_default());
-        let Some(mut entry) = entries.next().transpose().map_err(brief)? else { return Ok(()) };
+        // The crate's own messages quote the bytes that it found, and nothing of an image's content may be published.
+        let unquoted =
+            |error| if has_failed.get() { error } else { io::Error::other("its tar is damaged or cut short") };
+        let Some(mut entry) = entries.next().transpose().map_err(unquoted)? else { return Ok(()) };
         bytes_left.set(None);
         // The holes of a sparse file are not in the tar, so nothing else would be spent on them.
         if entry.header().entry_type().is_gnu_sparse() {
@@ -40,7 +41,9 @@ pub struct Headers<'a, R> {
     tar: R,
     /// `None` inside a file.
     bytes_left: &'a Cell<Option<u64>>,
-    allowance: &'a Allowance,
+    /// Whether an error came from `tar`, and not from the crate.
+    has_failed: &'a Cell<bool>,
+    allowance: &'a LayerAllowance,
 }
 
 impl<R: Read> Read for Headers<'_, R> {
@@ -48,7 +51,7 @@ impl<R: Read> Read for Headers<'_, R> {
         if self.bytes_left.get() == Some(0) {
             self.allowance.stop("has a tar header of more than 1 MiB")?;
         }
-        let count = self.tar.read(buffer)?;
+        let count = self.tar.read(buffer).inspect_err(|_| self.has_failed.set(true))?;
         self.bytes_left.set(self.bytes_left.get().map(|left| left.saturating_sub(count as u64)));
         Ok(count)
     }

@@ -1,9 +1,14 @@
 //! The pure parts of the reader. `e2e/node/images/` has the tests with a registry and with real programs.
 
+use std::io::{Cursor, Write};
+
 use proptest::prelude::*;
 use serde_json::json;
+use zip::CompressionMethod;
+use zip::write::{SimpleFileOptions, ZipWriter};
 
 use super::reference::{self, Version};
+use super::result::Reading;
 use super::{layer, result};
 use crate::api::image::{Form, FoundName, ImageResult, MOST_NAMES, Read};
 use crate::links::image_names::{Meaning, meanings};
@@ -22,8 +27,12 @@ fn tar(files: &[(&str, &[u8])]) -> tar::Builder<Vec<u8>> {
     builder
 }
 
+fn read_layer(tar: &[u8]) -> layer::Layer {
+    layer::read(tar, &std::env::temp_dir()).unwrap()
+}
+
 fn layer_of(path: &str, content: &[u8]) -> layer::Layer {
-    layer::read(&tar(&[(path, content)]).into_inner().unwrap()[..])
+    read_layer(&tar(&[(path, content)]).into_inner().unwrap())
 }
 
 fn links() -> Links {
@@ -164,27 +173,111 @@ fn a_program_that_hides_its_code_leaves_a_gap() {
     assert_eq!(layer.files["/app"].gap.as_deref(), Some("/app is packed with UPX"));
 }
 
-/// A zip with one file, which is not compressed whatever `method` says. Its sizes are in the 64-bit extra field.
-fn zip64(flags: u16, method: u16, content: &[u8]) -> Vec<u8> {
-    let size = (content.len() as u64).to_le_bytes();
-    let extra = [&[1, 0, 16, 0][..], &size, &size].concat();
-    let fields = [45, flags, method, 0, 0, 0, 0, u16::MAX, u16::MAX, u16::MAX, u16::MAX, 1, extra.len() as u16];
-    [&b"PK\x03\x04"[..], fields.map(u16::to_le_bytes).as_flattened(), b"a", &extra, content, b"PK\x01\x02"].concat()
+const NEEDS_DB: &[u8] = b"$DB_SERVICE_HOST";
+const LAUNCHER: &[u8] = b"#!/bin/sh\nexec java -jar $0\n";
+/// The start of an entry in a zip's directory. Section 4.3.12 of PKWARE's APPNOTE has the offsets of its fields.
+const DIRECTORY: &[u8] = b"PK\x01\x02";
+
+/// Appends a zip to `start`. Its offsets count from the beginning of that.
+fn zip_after(start: &[u8], options: SimpleFileOptions, files: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    bytes.write_all(start).unwrap();
+    let mut writer = ZipWriter::new(bytes);
+    for (name, content) in files {
+        writer.start_file(*name, options).unwrap();
+        writer.write_all(content).unwrap();
+    }
+    writer.finish().unwrap().into_inner()
+}
+
+fn stored() -> SimpleFileOptions {
+    SimpleFileOptions::default().compression_method(CompressionMethod::Stored)
+}
+
+fn zip_of(content: &[u8]) -> Vec<u8> {
+    zip_after(b"", stored(), &[("a", content)])
+}
+
+/// Overwrites part of the last entry in the directory.
+fn with_field(mut zip: Vec<u8>, offset: usize, value: &[u8]) -> Vec<u8> {
+    let start = memchr::memmem::rfind(&zip, DIRECTORY).unwrap() + offset;
+    zip[start..start + value.len()].copy_from_slice(value);
+    zip
+}
+
+/// One that is too large to be spooled in memory.
+fn large_zip() -> Vec<u8> {
+    zip_after(b"", stored(), &[("padding", &[b' '; 300_000]), ("a", NEEDS_DB)])
 }
 
 #[test]
-fn a_zip_is_read_or_leaves_a_gap_that_says_why() {
-    let plain = zip64(0, 0, b"$DB_SERVICE_HOST");
-    assert_eq!(links_in("a.zip", &plain), "$DB_SERVICE_HOST");
-    let nested = |depth| (1..depth).fold(plain.clone(), |inner, _| zip64(0, 0, &inner));
-    for (zip, expected) in [
-        (nested(4), None),
-        (nested(5), Some("/a.zip!/a!/a!/a!/a could not be unpacked (archives are nested more than 4 deep)")),
-        (zip64(1, 0, b"x"), Some("/a.zip could not be unpacked (it is encrypted)")),
-        (zip64(0, 12, b"x"), Some("/a.zip could not be unpacked (it uses compression method 12)")),
+fn every_form_of_zip_is_read_whole() {
+    let file = [("a", NEEDS_DB)];
+    let mut streamed = ZipWriter::new_stream(Vec::new());
+    streamed.start_file("a", SimpleFileOptions::default()).unwrap();
+    streamed.write_all(NEEDS_DB).unwrap();
+    let zip64 = zip_after(b"", stored().large_file(true), &file);
+    for (form, zip) in [
+        ("stored", zip_of(NEEDS_DB)),
+        ("with sizes after the data", streamed.finish().unwrap().into_inner()),
+        ("after a script", [LAUNCHER, &zip_of(NEEDS_DB)].concat()),
+        ("after a script that its offsets count", zip_after(LAUNCHER, stored(), &file)),
+        ("a Java module", [b"JM\x01\0", &zip64[..]].concat()),
+        ("with 64-bit sizes", zip64),
+        ("with a name twice", with_field(zip_after(b"", stored(), &[("a", NEEDS_DB), ("b", b"")]), 46, b"a")),
+        ("with a wrong checksum", with_field(zip_of(NEEDS_DB), 16, &[0; 4])),
+        ("four deep", (0..4).fold(NEEDS_DB.to_vec(), |inner, _| zip_of(&inner))),
+        ("large", large_zip()),
     ] {
-        assert_eq!(layer_of("a.zip", &zip).files["/a.zip"].gap.as_deref(), expected);
+        let gap = layer_of("a.zip", &zip).files["/a.zip"].gap.clone();
+        assert_eq!((links_in("a.zip", &zip).as_str(), gap), ("$DB_SERVICE_HOST", None), "{form}");
     }
+}
+
+#[test]
+fn a_zip_that_can_not_be_read_leaves_a_gap_that_says_why() {
+    let without_directory = |zip: Vec<u8>| zip[..memchr::memmem::rfind(&zip, DIRECTORY).unwrap()].to_vec();
+    let five_deep = (0..5).fold(NEEDS_DB.to_vec(), |inner, _| zip_of(&inner));
+    let mut miscounted = zip_after(b"", stored(), &[("a", b""), ("b", NEEDS_DB)]);
+    let counts = miscounted.len() - 14;
+    miscounted[counts..counts + 4].copy_from_slice(&[1, 0, 1, 0]);
+    for (zip, path, cause) in [
+        (five_deep, "/a.zip!/a!/a!/a!/a", "archives are nested more than 4 deep"),
+        (with_field(zip_of(b"x"), 8, &[1]), "/a.zip", "unsupported Zip archive: Password required to decrypt file"),
+        (with_field(zip_of(b"x"), 10, &[12]), "/a.zip", "compression method not supported: 12"),
+        (without_directory(zip_of(b"x")), "/a.zip", "invalid Zip archive: Could not find EOCD"),
+        (without_directory(zip_of(&zip_of(b"x"))), "/a.zip", "its directory leaves out some of its files"),
+        (miscounted, "/a.zip", "its directory leaves out some of its files"),
+        (with_field(zip_of(NEEDS_DB), 24, &[1]), "/a.zip", "File is larger than its declared uncompressed size"),
+    ] {
+        let expected = format!("{path} could not be unpacked ({cause})");
+        assert_eq!(layer_of("a.zip", &zip).files["/a.zip"].gap, Some(expected));
+    }
+}
+
+#[test]
+fn a_zip_bomb_stops_its_layer() {
+    let inner = zip_after(b"", SimpleFileOptions::default(), &[("README", &vec![b' '; 4 << 20])]);
+    let names: Vec<_> = (0..100).map(|number| number.to_string()).collect();
+    let copies: Vec<_> = names.iter().map(|name| (name.as_str(), &inner[..])).collect();
+    let gap = layer_of("a.zip", &zip_after(b"", SimpleFileOptions::default(), &copies)).gap;
+    assert_eq!(gap.as_deref(), Some("unpacks to more than 100 times its size"));
+}
+
+#[test]
+fn a_zip_that_can_not_be_spooled_fails_its_layer() {
+    let layer = tar(&[("a.zip", &large_zip())]).into_inner().unwrap();
+    let missing_folder = tempfile::tempdir().unwrap().path().join("missing");
+    assert_eq!(
+        layer::read(&layer[..], &missing_folder).map_err(|error| error.kind()),
+        Err(std::io::ErrorKind::NotFound)
+    );
+}
+
+#[test]
+fn the_gap_of_a_damaged_tar_quotes_none_of_it() {
+    let gap = read_layer("password ".repeat(100).as_bytes()).gap;
+    assert_eq!(gap.as_deref(), Some("is no valid archive (its tar is damaged or cut short)"));
 }
 
 #[test]
@@ -199,8 +292,8 @@ fn a_hard_link_keeps_the_names_of_its_target() {
     header.set_entry_type(tar::EntryType::Link);
     header.set_size(0);
     builder.append_link(&mut header, "second", "first").unwrap();
-    let layer = layer::read(&builder.into_inner().unwrap()[..]);
-    assert_eq!(Vec::from_iter(layer.files.keys()), ["/first", "/second"]);
+    let layer = read_layer(&builder.into_inner().unwrap());
+    assert_eq!(layer.files.keys().collect::<Vec<_>>(), ["/first", "/second"]);
 }
 
 #[test]
@@ -258,7 +351,7 @@ fn result_with(prefixes: impl Iterator<Item = String>) -> ImageResult {
 fn a_failure_to_read_an_image_keeps_what_was_published_against_it() {
     let last = result_with(["DB".into()].into_iter());
     assert_eq!(
-        result::for_namespace(&ImageResult::default(), Some(&last), &links()),
+        result::for_namespace(&Reading::default(), Some(&last), &links()),
         ImageResult { read: Read::No, ..last }
     );
 }
@@ -267,13 +360,22 @@ fn a_failure_to_read_an_image_keeps_what_was_published_against_it() {
 fn a_failure_to_read_the_same_digest_again_changes_nothing() {
     let last = result_with(["DB".into()].into_iter());
     let failed = ImageResult { digests: last.digests.clone(), ..ImageResult::default() };
-    assert_eq!(result::for_namespace(&failed, Some(&last), &links()), last);
+    assert_eq!(result::for_namespace(&Reading { result: failed, is_left_out: false }, Some(&last), &links()), last);
+}
+
+#[test]
+fn an_image_that_the_allow_list_leaves_out_keeps_its_whole_result() {
+    let last = result_with(["DB".into()].into_iter());
+    assert_eq!(
+        result::for_namespace(&Reading { is_left_out: true, ..Reading::default() }, Some(&last), &links()),
+        last
+    );
 }
 
 #[test]
 fn of_too_many_names_those_of_services_are_kept() {
     let many = result_with((0..MOST_NAMES).map(|number| format!("A{number}")).chain(["DB".into()]));
-    let kept = result::for_namespace(&many, None, &links());
+    let kept = result::for_namespace(&Reading { result: many, is_left_out: false }, None, &links());
     assert_eq!((kept.read, kept.names.len(), kept.names[0].prefix.as_str()), (Read::Partly, MOST_NAMES, "DB"));
 }
 

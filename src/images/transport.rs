@@ -14,7 +14,7 @@ use super::reference::is_loopback;
 
 /// Split by what the caller does next. Each message is a clause that says why an image was not read.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Error {
+pub enum FetchError {
     /// Another try may succeed.
     #[error("{0}")]
     Transient(String),
@@ -22,6 +22,8 @@ pub enum Error {
     Permanent(String),
     #[error("{0} answered, but not with TLS; if it serves plain HTTP, name it in --plain-http")]
     NotTls(String),
+    #[error("its registry is not in --registries")]
+    NotAllowed,
 }
 
 pub struct Transport {
@@ -84,17 +86,18 @@ impl Transport {
         request: http::request::Builder,
         authorization: Option<&str>,
         body: &str,
-    ) -> Result<Response<Body>, Error> {
-        self.check_deadline().map_err(|error| Error::Permanent(error.to_string()))?;
+    ) -> Result<Response<Body>, FetchError> {
+        self.check_deadline().map_err(|error| FetchError::Permanent(error.to_string()))?;
         let request = match authorization {
             Some(value) => request.header(AUTHORIZATION, value),
             None => request,
         };
-        let request: Request<&str> =
-            request.body(body).map_err(|error| Error::Permanent(format!("a request could not be made: {error}")))?;
+        let request: Request<&str> = request
+            .body(body)
+            .map_err(|error| FetchError::Permanent(format!("a request could not be made: {error}")))?;
         let (host, name) = (request.uri().host().unwrap_or_default(), authority(request.uri()).to_string());
         if request.uri().scheme_str() != Some("https") && !is_loopback(host) && !self.is_named_as_plain(&name) {
-            return Err(Error::Permanent(format!(
+            return Err(FetchError::Permanent(format!(
                 "the registry points to {name} without TLS, which only --plain-http allows"
             )));
         }
@@ -115,12 +118,12 @@ impl Transport {
     }
 
     /// The whole of a small answer. `what` names it for the error.
-    pub fn document(&self, response: Response<Body>, what: &str) -> Result<Vec<u8>, Error> {
+    pub fn document(&self, response: Response<Body>, what: &str) -> Result<Vec<u8>, FetchError> {
         const DOCUMENT_BYTES: u64 = 4 << 20;
         let mut bytes = Vec::new();
         self.body(response).take(DOCUMENT_BYTES + 1).read_to_end(&mut bytes).map_err(|error| cut_short(&error))?;
         if bytes.len() as u64 > DOCUMENT_BYTES {
-            return Err(Error::Permanent(format!("{what} is larger than 4 MiB")));
+            return Err(FetchError::Permanent(format!("{what} is larger than 4 MiB")));
         }
         Ok(bytes)
     }
@@ -153,21 +156,21 @@ pub fn authority(uri: &Uri) -> &str {
     uri.authority().map_or("", |authority| authority.as_str())
 }
 
-fn describe(host: &str, error: ureq::Error) -> Error {
+fn describe(host: &str, error: ureq::Error) -> FetchError {
     let tls_error = match &error {
         ureq::Error::Rustls(error) => Some(error),
         ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
         _ => None,
     };
     match tls_error {
-        Some(rustls::Error::InvalidMessage(_)) => Error::NotTls(host.into()),
+        Some(rustls::Error::InvalidMessage(_)) => FetchError::NotTls(host.into()),
         Some(error @ rustls::Error::InvalidCertificate(_)) => {
-            Error::Permanent(format!("{host} is not trusted ({error}); for a private CA, use --registry-ca"))
+            FetchError::Permanent(format!("{host} is not trusted ({error}); for a private CA, use --registry-ca"))
         }
-        _ => Error::Transient(format!("can't reach {host} ({error})")),
+        _ => FetchError::Transient(format!("can't reach {host} ({error})")),
     }
 }
 
-pub fn cut_short(error: &io::Error) -> Error {
-    Error::Transient(format!("the download was cut short ({error})"))
+pub fn cut_short(error: &io::Error) -> FetchError {
+    FetchError::Transient(format!("the download was cut short ({error})"))
 }

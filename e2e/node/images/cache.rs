@@ -18,10 +18,12 @@ fn a_shared_layer_is_read_once_and_a_second_run_asks_only_whether_a_tag_has_move
     let registry = Registry::start("cached");
     let front = Front::before(&registry.address, |_, _| {});
     let base = text_layer("base", "base");
-    let images = Vec::from_iter((0..8).map(|number| {
-        registry.push(&format!("app{number}:1"), &[&base, &text_layer("app", &number.to_string())]);
-        format!("{}/app{number}:1", front.address)
-    }));
+    let images: Vec<_> = (0..8)
+        .map(|number| {
+            registry.push(&format!("app{number}:1"), &[&base, &text_layer("app", &number.to_string())]);
+            format!("{}/app{number}:1", front.address)
+        })
+        .collect();
     let read_all = || registry.servicelinks(&format!("images {}", images.join(" ")), "").ok();
     assert_contains(&read_all(), "Read whole: 8.");
     assert_eq!(front.take_requests().iter().filter(|request| request.contains(&digest(&base))).count(), 1);
@@ -40,16 +42,16 @@ fn a_shared_layer_is_read_once_and_a_second_run_asks_only_whether_a_tag_has_move
 #[ignore = "needs a registry"]
 fn runs_may_share_a_cache_and_a_damaged_entry_is_read_again() {
     let registry = Registry::start("shared-cache");
-    let layers =
-        Vec::from_iter((0..30).map(|number| text_layer(&number.to_string(), &format!("$S{number}_SERVICE_HOST"))));
-    let image = registry.push("app:1", &Vec::from_iter(layers.iter().map(Vec::as_slice)));
+    let layers: Vec<_> =
+        (0..30).map(|number| text_layer(&number.to_string(), &format!("$S{number}_SERVICE_HOST"))).collect();
+    let image = registry.push("app:1", &layers.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let runs =
         [(); 3].map(|()| registry.command(&format!("images -o json {image}")).stdout(Stdio::piped()).spawn().unwrap());
     for run in runs {
         let results: serde_json::Value = serde_json::from_slice(&run.wait_with_output().unwrap().stdout).unwrap();
         assert_eq!(names(&results["images"][0]).len(), 30);
     }
-    for entry in std::fs::read_dir(registry.dir.join(".cache/servicelinks/images-v1")).unwrap() {
+    for entry in std::fs::read_dir(registry.dir.join(".cache/servicelinks/images-v2")).unwrap() {
         std::fs::File::options().write(true).open(entry.unwrap().path()).unwrap().set_len(20).unwrap();
     }
     assert_eq!(names(&registry.read(&image)).len(), 30);
@@ -78,7 +80,7 @@ fn a_run_that_is_ended_within_a_layer_keeps_the_layers_before_it_and_nothing_of_
     });
     let image = format!("{}/app:1", front.address);
     let mut run = registry.command(&format!("images --registry-timeout 3m {image}")).spawn().unwrap();
-    let base_entry = format!(".cache/servicelinks/images-v1/layer-{}.json", digest(&base).replace(':', "-"));
+    let base_entry = format!(".cache/servicelinks/images-v2/layer-{}.json", digest(&base).replace(':', "-"));
     let progress = || (registry.dir.join(&base_entry).exists(), has_stalled.load(Ordering::SeqCst));
     wait_eq("whether one layer is cached and the other has stalled", progress, (true, true));
     // A program that a script starts in the background ignores Ctrl-C. TERM ends it in the same way.

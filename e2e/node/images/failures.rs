@@ -129,7 +129,7 @@ fn a_registry_that_answers_429_is_asked_no_more() {
             *answer = response("429 Too Many Requests", "", "");
         }
     });
-    let images = Vec::from_iter((0..50).map(|tag| format!("{}/app:{tag}", front.address)));
+    let images: Vec<_> = (0..50).map(|tag| format!("{}/app:{tag}", front.address)).collect();
     let results = registry.servicelinks(&format!("images -o json {}", images.join(" ")), "").json();
     let throttled = results["images"].items().iter().filter(|result| result["cause"].text().contains("429"));
     assert_eq!(throttled.count(), 50);

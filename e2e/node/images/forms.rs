@@ -147,7 +147,7 @@ fn real_software_makes_no_dependent() {
         .items()
         .iter()
         .filter(|found| found["rule"] == "link-dependency" || found["severity"] != "note");
-    assert_eq!(json!(Vec::from_iter(alarms)), json!([]));
+    assert_eq!(json!(alarms.collect::<Vec<_>>()), json!([]));
     for (name, ..) in images {
         assert_contains(row(&report, name)["message"].text(), "no reference in its spec or its image");
     }

@@ -21,7 +21,7 @@ fn running(name: &str, image: &str) -> Value {
 
 /// What `scan --images` says of a namespace with these Services and workloads.
 fn scan(registry: &Registry, services: &[&str], workloads: impl IntoIterator<Item = Value>) -> Value {
-    let objects = Vec::from_iter(services.iter().map(|name| service(name)).chain(workloads));
+    let objects: Vec<_> = services.iter().map(|name| service(name)).chain(workloads).collect();
     registry.servicelinks("scan --images -o json -f -", &yaml_stream(&objects)).json()["namespaces"][0].take()
 }
 

@@ -22,7 +22,7 @@ use super::{EXIT_ERROR, Error, output};
 use crate::api::image::{ImageResult, Read, object_name};
 use crate::api::policy::Kind;
 use crate::client::{Client, JSON, list};
-use crate::images::result::for_namespace;
+use crate::images::result::{Reading, for_namespace};
 use crate::inventory::image::Image;
 use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Item, Record};
@@ -66,9 +66,9 @@ enum Format {
 }
 
 /// The references that each namespace uses.
-type Uses = BTreeMap<Str, BTreeSet<String>>;
+type ImagesInUse = BTreeMap<Str, BTreeSet<String>>;
 
-fn uses_in(inventory: &Inventory) -> Uses {
+fn uses_in(inventory: &Inventory) -> ImagesInUse {
     // Nothing can be created in a namespace that is being deleted.
     let namespaces =
         inventory.namespaces.iter().filter(|(_, namespace)| namespace.meta.as_ref().is_none_or(|meta| !meta.deleting));
@@ -77,7 +77,7 @@ fn uses_in(inventory: &Inventory) -> Uses {
         .collect()
 }
 
-fn references(uses: &Uses) -> BTreeSet<&str> {
+fn references(uses: &ImagesInUse) -> BTreeSet<&str> {
     uses.values().flatten().map(String::as_str).collect()
 }
 
@@ -88,9 +88,9 @@ pub async fn add_to_snapshot(
     cluster: Option<&Client>,
 ) -> Result<(), Error> {
     let uses = uses_in(&snapshot.inventory);
-    let results = registries.read(references(&uses), cluster, &mut snapshot.warnings).await?;
-    report_gaps(results.values(), Unread::Error, snapshot);
-    for ((namespace, name), result) in fit_to_namespaces(&uses, &results, &Results::new(), &snapshot.inventory) {
+    let readings = registries.read(references(&uses), cluster, &mut snapshot.warnings).await?;
+    report_gaps(readings.values(), Unread::Error, snapshot);
+    for ((namespace, name), result) in fit_to_namespaces(&uses, &readings, &Results::new(), &snapshot.inventory) {
         // The operator goes by the published result, so one that we could not improve on stays.
         let is_published =
             snapshot.inventory.namespaces.get(&namespace).is_some_and(|stored| stored.images.contains_key(&name));
@@ -103,19 +103,19 @@ pub async fn add_to_snapshot(
 }
 
 fn fit_to_namespaces(
-    uses: &Uses,
-    results: &BTreeMap<String, ImageResult>,
+    uses: &ImagesInUse,
+    readings: &BTreeMap<String, Reading>,
     stored: &Results,
     inventory: &Inventory,
 ) -> Results {
     let (mut fitted, no_links) = (Results::new(), Default::default());
     for (namespace, references) in uses {
         let links = inventory.namespaces.get(namespace).map_or(&no_links, |namespace| &namespace.links);
-        for result in references.iter().filter_map(|reference| results.get(reference)) {
-            let key = (namespace.clone(), object_name(&result.reference));
+        for reading in references.iter().filter_map(|reference| readings.get(reference)) {
+            let key = (namespace.clone(), object_name(&reading.result.reference));
             let last = stored.get(&key);
             let keep_until = last.filter(|last| publish::awaits_release(last)).and_then(|last| last.keep_until.clone());
-            fitted.insert(key, ImageResult { keep_until, ..for_namespace(result, last, links) });
+            fitted.insert(key, ImageResult { keep_until, ..for_namespace(reading, last, links) });
         }
     }
     fitted
@@ -126,13 +126,16 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
     let client =
         if is_of_cluster || args.publish { Some(args.connection.connect(Caller::Command).await?) } else { None };
     let namespace = args.namespace.as_deref().or(client.as_ref().map(Client::default_namespace)).unwrap_or("default");
-    let scope = (!args.all_namespaces).then_some(namespace);
+    let scope = if args.all_namespaces { None } else { Some(namespace) };
 
     let mut snapshot = match &client {
         Some(client) if is_of_cluster => {
-            let sources = Kind::ALL.map(Resource::Workload).into_iter().chain([Resource::Service]);
-            Snapshot::of_cluster(client, scope, sources.chain(args.all_namespaces.then_some(Resource::Namespace)), &[])
-                .await?
+            let mut sources = Kind::ALL.map(Resource::Workload).to_vec();
+            sources.push(Resource::Service);
+            if args.all_namespaces {
+                sources.push(Resource::Namespace);
+            }
+            Snapshot::of_cluster(client, scope, sources.into_iter(), &[]).await?
         }
         _ if args.files.is_empty() => Snapshot::default(),
         _ => Snapshot::of_files(&args.files, namespace, |_| {}),
@@ -153,14 +156,14 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         }
     }
     let stored_at_start = publish::stored(publisher, &scopes).await?;
-    let results = args.registries.read(references(&uses), client.as_ref(), &mut snapshot.warnings).await?;
-    report_gaps(results.values(), if args.ignore_unread { Unread::Warning } else { Unread::Error }, &mut snapshot);
+    let readings = args.registries.read(references(&uses), client.as_ref(), &mut snapshot.warnings).await?;
+    report_gaps(readings.values(), if args.ignore_unread { Unread::Warning } else { Unread::Error }, &mut snapshot);
     // The reading may have taken hours. Whatever someone else has published meanwhile is newer, and stays.
     let (stored, newer): (Results, Results) = publish::stored(publisher, &scopes)
         .await?
         .into_iter()
         .partition(|(key, result)| stored_at_start.get(key) == Some(result));
-    let mut fitted = fit_to_namespaces(&uses, &results, &stored, &snapshot.inventory);
+    let mut fitted = fit_to_namespaces(&uses, &readings, &stored, &snapshot.inventory);
     if !is_of_cluster && args.publish {
         let keep_until = Timestamp::now().checked_add(KEPT_FOR_A_RELEASE).ok().map(Time);
         fitted.values_mut().for_each(|result| result.keep_until = keep_until.clone());

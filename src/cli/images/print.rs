@@ -29,12 +29,13 @@ pub fn json(
     out: &mut impl Write,
 ) -> io::Result<()> {
     #[derive(Serialize)]
-    struct Row<'a> {
+    struct ImageRow<'a> {
         namespace: &'a str,
         #[serde(flatten)]
         result: &'a ImageResult,
     }
-    let images: Vec<_> = sorted(results).into_iter().map(|(namespace, result)| Row { namespace, result }).collect();
+    let images: Vec<_> =
+        sorted(results).into_iter().map(|(namespace, result)| ImageRow { namespace, result }).collect();
     let (errors, warnings) = (&snapshot.errors, &snapshot.warnings);
     output::json(&json!({"images": images, "published": published, "errors": errors, "warnings": warnings}), out)
 }

@@ -15,11 +15,12 @@ use crate::cli::flags::duration;
 use crate::cli::output::ProgressLine;
 use crate::cli::snapshot::Snapshot;
 use crate::client::{Client, METADATA_LIST, list};
-use crate::images::cache::Cache;
+use crate::images::cache::ImageCache;
 use crate::images::manifest::Platform;
-use crate::images::reference::{Mirror, Place, registry_name};
+use crate::images::reference::{Mirror, RepositoryPrefix, registry_name};
+use crate::images::result::Reading;
 use crate::images::transport::Transport;
-use crate::images::{Fetcher, NOT_ALLOWED, Reader};
+use crate::images::{Fetcher, ImageReader};
 use crate::inventory::object::Object;
 
 const USUAL_PLATFORM: (&str, &str) = ("linux", "amd64");
@@ -29,7 +30,7 @@ const USUAL_PLATFORM: (&str, &str) = ("linux", "amd64");
 pub struct Registries {
     /// Read only from these registries, each with an optional path, such as ghcr.io/my-team [default: any]
     #[arg(long, value_delimiter = ',', value_name = "REGISTRY,...")]
-    registries: Vec<Place>,
+    registries: Vec<RepositoryPrefix>,
     /// Ask TO for the images of FROM, as in docker.io=mirror.example.com/hub
     #[arg(long, value_name = "FROM=TO")]
     registry_mirror: Vec<Mirror>,
@@ -54,17 +55,17 @@ pub struct Registries {
 }
 
 impl Registries {
-    /// The result for each reference. `cluster` is asked for the platforms of its nodes.
+    /// The reading of each reference. `cluster` is asked for the platforms of its nodes.
     pub async fn read(
         &self,
         references: BTreeSet<&str>,
         cluster: Option<&Client>,
         warnings: &mut Vec<String>,
-    ) -> Result<BTreeMap<String, ImageResult>, Error> {
+    ) -> Result<BTreeMap<String, Reading>, Error> {
         let roots = self.registry_ca.iter().map(|path| certificates(path)).collect::<Result<Vec<_>, _>>()?.concat();
         let deadline = self.time_limit.map(|limit| Instant::now() + limit);
         let transport = Transport::new(&roots, self.plain_http.clone(), self.registry_timeout, deadline);
-        let reader = Reader {
+        let reader = ImageReader {
             fetcher: Fetcher::new(self.cache()?, transport),
             allowed: self.registries.clone(),
             has_time_limit: deadline.is_some(),
@@ -72,16 +73,16 @@ impl Registries {
             platforms: self.platforms(cluster, warnings).await,
         };
         let mut progress = ProgressLine::new();
-        let results =
-            tokio::task::block_in_place(|| reader.read(&Vec::from_iter(references), |line| progress.show(line)));
-        Ok(results.into_iter().map(|result| (result.reference.clone(), result)).collect())
+        let references: Vec<_> = references.into_iter().collect();
+        let readings = tokio::task::block_in_place(|| reader.read(&references, |line| progress.show(line)));
+        Ok(readings.into_iter().map(|reading| (reading.result.reference.clone(), reading)).collect())
     }
 
-    fn cache(&self) -> Result<Cache, Error> {
+    fn cache(&self) -> Result<ImageCache, Error> {
         let usual = || etcetera::choose_base_strategy().ok().map(|folders| folders.cache_dir().join("servicelinks"));
         let folder = self.cache_dir.clone().or_else(usual);
         let folder = folder.ok_or_else(|| Error::Input("you have no home folder; give --cache-dir".into()))?;
-        Cache::open(&folder).map_err(|error| {
+        ImageCache::open(&folder).map_err(|error| {
             Error::Input(format!("can't write the cache in {}: {error}; give another --cache-dir", folder.display()))
         })
     }
@@ -92,7 +93,7 @@ impl Registries {
             architecture: architecture.into(),
             variant: None,
         };
-        let mut platforms = BTreeSet::from_iter(self.platform.clone());
+        let mut platforms: BTreeSet<_> = self.platform.iter().cloned().collect();
         if let Some(client) = cluster.filter(|_| platforms.is_empty()) {
             let add_node = |json: &[u8]| {
                 let labels = serde_json::from_slice::<Object<IgnoredAny>>(json).unwrap_or_default().metadata.labels;
@@ -103,7 +104,7 @@ impl Registries {
                 warnings.push(format!("reading images for linux/amd64, unless you give --platform: {error}"));
             }
         }
-        if platforms.is_empty() { vec![platform(USUAL_PLATFORM)] } else { Vec::from_iter(platforms) }
+        if platforms.is_empty() { vec![platform(USUAL_PLATFORM)] } else { platforms.into_iter().collect() }
     }
 }
 
@@ -118,11 +119,11 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
 }
 
 /// An image that could not be read is an error, unless the allow-list left it out or `unread` says otherwise.
-pub fn report_gaps<'a>(results: impl Iterator<Item = &'a ImageResult>, unread: Unread, snapshot: &mut Snapshot) {
-    for ImageResult { reference, read, cause, .. } in results {
+pub fn report_gaps<'a>(readings: impl Iterator<Item = &'a Reading>, unread: Unread, snapshot: &mut Snapshot) {
+    for Reading { result: ImageResult { reference, read, cause, .. }, is_left_out } in readings {
         let Some(cause) = cause else { continue };
         let how = if *read == Read::Partly { "only partly read" } else { "not read" };
-        let is_error = *read == Read::No && cause != NOT_ALLOWED && unread == Unread::Error;
+        let is_error = *read == Read::No && !is_left_out && unread == Unread::Error;
         let list = if is_error { &mut snapshot.errors } else { &mut snapshot.warnings };
         list.push(format!("image {reference} was {how}: {cause}"));
     }
