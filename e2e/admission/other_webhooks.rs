@@ -16,7 +16,7 @@ fn a_patch_that_another_webhook_adds_to_keeps_its_slot_and_its_rollback() {
     env.create([policy("Enforce").with(rollout_spec(json!({"soakSeconds": 3600})))]);
     let operator = env.start_operator("");
     env.wait_for_ready_pods("a", false, 1);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     assert_eq!(env.get("Deployment/a")["spec"]["template"]["metadata"]["labels"]["cost-centre"], "shared");
     assert_eq!(env.proxy.restarts(), ["a"]);
 

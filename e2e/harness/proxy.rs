@@ -1,15 +1,17 @@
 //! A loopback proxy between one operator and the real API server. It records requests, can fail or
 //! hang them or drop their replies, and can delay or cut watches.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
+use memchr::memmem::Finder;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -56,9 +58,13 @@ impl Call {
         self.status == Some(200)
     }
 
+    pub fn path(&self) -> &str {
+        self.url.split('?').next().unwrap()
+    }
+
     /// The name of the object that it is about.
     pub fn name(&self) -> &str {
-        self.url.split('?').next().unwrap().rsplit('/').next().unwrap()
+        self.path().rsplit('/').next().unwrap()
     }
 }
 
@@ -84,6 +90,7 @@ struct Shared {
     delayed: watch::Sender<Option<&'static str>>,
     cut: watch::Sender<()>,
     pretty_prints: AtomicBool,
+    watched_versions: Mutex<BTreeMap<String, u64>>,
 }
 
 pub struct Proxy {
@@ -102,6 +109,7 @@ impl Proxy {
             delayed: Default::default(),
             cut: Default::default(),
             pretty_prints: AtomicBool::new(false),
+            watched_versions: Mutex::default(),
         });
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -151,6 +159,11 @@ impl Proxy {
 
     pub fn calls(&self, wanted: impl Fn(&Call) -> bool) -> Vec<Call> {
         self.shared.calls.lock().iter().filter(|call| wanted(call)).cloned().collect()
+    }
+
+    /// For the path of each watch, the highest resourceVersion that the watch has passed on or started from.
+    pub fn watched_versions(&self) -> BTreeMap<String, u64> {
+        self.shared.watched_versions.lock().clone()
     }
 
     /// Helps to explain a failed test, since the log of an operator that was killed earlier is not shown.
@@ -244,6 +257,7 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
     if !call.is_watch() {
         return Response::from_parts(head, Body::from_stream(body.into_data_stream()));
     }
+    let mut progress = WatchProgress::start(shared.clone(), &call.url);
     let frames = body.into_data_stream().then(move |frame| {
         let (mut delayed, url) = (shared.delayed.subscribe(), call.url.clone());
         async move {
@@ -251,5 +265,39 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
             frame
         }
     });
+    let frames = frames.inspect_ok(move |frame| progress.record(frame));
     Response::from_parts(head, Body::from_stream(frames.take_until(async move { cut.changed().await })))
+}
+
+/// Keeps one watch's entry in `watched_versions` up to date.
+struct WatchProgress {
+    shared: Arc<Shared>,
+    path: String,
+    /// An event is one line, which may come in several frames.
+    unfinished_line: Vec<u8>,
+}
+
+impl WatchProgress {
+    fn start(shared: Arc<Shared>, url: &str) -> Self {
+        let (path, query) = url.split_once('?').unwrap();
+        let version = query.split('&').find_map(|pair| pair.strip_prefix("resourceVersion=")?.parse().ok());
+        shared.watched_versions.lock().insert(path.into(), version.unwrap_or(0));
+        Self { shared, path: path.into(), unfinished_line: Vec::new() }
+    }
+
+    fn record(&mut self, frame: &[u8]) {
+        // Every watch carries the events of all the tests, so they are searched and not parsed.
+        static FIELD: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""resourceVersion":""#));
+        self.unfinished_line.extend_from_slice(frame);
+        let Some(end) = memchr::memrchr(b'\n', &self.unfinished_line) else { return };
+        let rest = self.unfinished_line.split_off(end + 1);
+        let lines = std::mem::replace(&mut self.unfinished_line, rest);
+        let versions = FIELD.find_iter(&lines).filter_map(|start| {
+            let value = lines[start + FIELD.needle().len()..].split(|byte| *byte == b'"').next()?;
+            str::from_utf8(value).ok()?.parse().ok()
+        });
+        let mut watched = self.shared.watched_versions.lock();
+        let highest = watched.entry(self.path.clone()).or_default();
+        *highest = versions.fold(*highest, u64::max);
+    }
 }

@@ -3,6 +3,7 @@
 //!
 //! Methods name an object as `Kind/name`, and "the policy" is the one named `links`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use super::cluster::{Cluster, call, collection};
 use super::objects::{Manifest, namespace, parse_yaml, quota};
 use super::operator::Operator;
-use super::proxy::Proxy;
+use super::proxy::{Call, Proxy};
 use super::{Output, RUNTIME, binary, other_webhook, run, servicelinks, tool, wait_ok, wait_until};
 
 pub const WEBHOOK_FLAG: &str = "--webhook-addr 127.0.0.1:0";
@@ -401,8 +402,51 @@ impl TestEnv {
         messages
     }
 
-    /// Makes the operator pass over the namespace again and again, for longer than it paces its
-    /// writes. A test can then assert that something did not happen.
+    /// Waits until the operator behind `self.proxy` has been sent every object that is in the namespace now, and has
+    /// then made a whole pass. A pass sends its patches before it ends, so a test can then assert that there was none.
+    ///
+    /// A deletion leaves no object to wait for, and a report or a status may be put off to keep a pace. Wait for
+    /// those directly.
+    #[track_caller]
+    pub fn wait_until_planned(&self, operator: &Operator) {
+        // Each watch starts when its list has ended, which may be just after the operator is ready.
+        let lists = self.proxy.calls(|call| call.url.ends_with("continue=") && !call.url.contains("/namespaces/"));
+        let paths: BTreeSet<_> = lists.iter().filter(|call| call.succeeded()).map(Call::path).collect();
+        assert!(!paths.is_empty(), "no operator has listed anything through this proxy");
+        for path in paths {
+            let version = self.newest_version(path);
+            let look = || self.proxy.watched_versions().get(path).copied();
+            wait_until(&format!("the watch of {path} to reach {version}"), look, |seen| *seen >= Some(version));
+        }
+        // The first pass to end may have begun earlier. The second has not, and the third acts on what it wrote.
+        self.wait_for_passes(operator, 3);
+    }
+
+    /// Changes a label of the namespace `count` times, and each time waits for a pass to end. Unlike
+    /// `wait_until_planned`, it needs no watch to work but that of Namespaces.
+    #[track_caller]
+    pub fn wait_for_passes(&self, operator: &Operator, count: usize) {
+        for _ in 0..count {
+            let passes = operator.metric("reconciles_total").unwrap_or_default();
+            let stamp = jiff::Timestamp::now().as_microsecond().to_string();
+            self.patch(&format!("Namespace/{}", self.name), json!({"metadata": {"labels": {"touched": stamp}}}));
+            operator.wait_for_metric_above("reconciles_total", passes);
+        }
+    }
+
+    /// The highest resourceVersion among the objects of a collection that can matter to this namespace.
+    fn newest_version(&self, collection: &str) -> u64 {
+        let (group, plural) = collection.rsplit_once('/').unwrap();
+        let mut list = self.cluster.get(&format!("{group}/namespaces/{}/{plural}", self.name));
+        if list.is_null() {
+            // This kind has no namespace.
+            list = self.cluster.get(collection);
+        }
+        let versions = list["items"].items().iter().map(|item| item["metadata"]["resourceVersion"].text());
+        versions.map(|version| version.parse().unwrap()).max().unwrap_or(0)
+    }
+
+    /// This waits a fixed time. Use `wait_until_planned`.
     #[track_caller]
     pub fn force_passes(&self, operator: &Operator) {
         let started = Instant::now();

@@ -43,7 +43,7 @@ fn roll_back_unready_pod(env: &TestEnv) -> String {
     let is_new_and_running =
         |pod: &Value| pod.links() == Some(false) && pod["status"]["containerStatuses"][0]["ready"] == true;
     wait_until("a new pod to run", || env.pods("web"), |pods| pods.iter().any(is_new_and_running));
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     env.wait_for_state("web", "RollingOut");
     env.patch_policy(json!({"rollout": {"progressDeadlineSeconds": 5}}));
     let message = env.wait_for_state("web", "RolledBack/ProgressDeadlineExceeded");

@@ -32,7 +32,7 @@ fn assert_still_held(env: &TestEnv, operator: &Operator, restarts: usize) {
         assert_eq!(env.get(&object).links(), None, "{object}");
         env.wait_for_ledger(env.get(&object)["metadata"]["uid"].text());
     }
-    env.force_passes(operator);
+    env.wait_until_planned(operator);
     env.wait_for_states(&HELD);
     assert_eq!(env.proxy.restarts().len(), restarts);
 }

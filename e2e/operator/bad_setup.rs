@@ -141,7 +141,8 @@ fn a_refused_patch_is_retried_with_a_backoff_and_logged_once() {
     env.create([policy("Enforce")]);
     let operator = env.start_operator("");
     env.proxy.wait_for_calls("the patch", 2, Call::is_restart);
-    env.force_passes(&operator);
+    // With no backoff, each pass would try again.
+    env.wait_for_passes(&operator, 10);
     let attempts = env.proxy.calls(Call::is_restart);
     assert!(attempts.len() < 7, "it does not back off: {attempts:#?}");
     assert_logged_once(&operator, "frozen until Monday");
@@ -155,7 +156,7 @@ fn a_ledger_of_a_later_release_is_left_as_it_is() {
     env.create([report, deployment("web"), policy("Enforce")]);
     let operator = env.start_operator("");
     assert_contains(&env.wait_for_condition("Stalled", "True", "LedgerUnreadable"), "version 2");
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     assert_eq!(env.report()["ledger"], ledger);
     env.proxy.assert_no_restarts();
 }

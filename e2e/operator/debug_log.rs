@@ -29,7 +29,7 @@ fn a_reason_to_wait_is_logged_once_however_many_passes_find_it() {
     let operator = start_migration(&env, "--log-level debug");
     let is_soaking = |lines: &Vec<Value>| lines.iter().any(|line| line["reason"].text().contains("soak until"));
     wait_until("the soak to be logged", || lines_about(&operator, "a", "waiting"), is_soaking);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     let lines = lines_about(&operator, "b", "waiting");
     assert_eq!(lines.len(), 1, "{lines:?}");
     assert_contains(lines[0]["reason"].text(), "rollout.maxConcurrent");

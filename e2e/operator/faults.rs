@@ -8,7 +8,7 @@ use crate::harness::cluster::Cluster;
 use crate::harness::migration::{finish_migration, start_migration};
 use crate::harness::objects::*;
 use crate::harness::proxy::{Call, Fault};
-use crate::harness::test_env::TestEnv;
+use crate::harness::test_env::{POLICY, TestEnv};
 use crate::harness::wait_until;
 
 #[test]
@@ -51,7 +51,13 @@ fn nothing_starts_while_a_watch_has_expired_and_the_relist_drops_what_was_delete
     env.delete("Service/gone");
     env.delete("Deployment/z-gone");
     env.end_soak();
-    env.force_passes(&operator);
+    // The status shows that the operator has seen the end of the soak.
+    let generations = || {
+        let policy = env.get(POLICY);
+        (policy["status"]["observedGeneration"].clone(), policy["metadata"]["generation"].clone())
+    };
+    wait_until("the policy to be observed", generations, |(observed, latest)| observed == latest);
+    env.wait_for_passes(&operator, 3);
     assert_eq!(env.proxy.restarts(), ["a"], "nothing starts on a stale view");
     let stale_seconds = operator.metric("watch_stale_seconds{resource=\"services\"");
     assert!(stale_seconds > Some(0.0), "{stale_seconds:?}");

@@ -17,7 +17,7 @@ fn start_two_replicas(env: &TestEnv, lease_duration: &str) -> (Operator, Standby
     let leader = start_migration(env, &flags);
     let proxy = env.another_proxy();
     let operator = env.spawn_operator_at(&proxy.url, &flags).wait_until_ready();
-    env.force_passes(&leader);
+    env.wait_until_planned(&leader);
     proxy.assert_no_calls(Call::is_write);
     assert_exports_no_namespace(&operator);
     (leader, Standby { operator, proxy })

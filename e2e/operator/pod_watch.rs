@@ -28,7 +28,7 @@ fn pods_that_come_and_go_show_in_the_metrics_at_once_and_rewrite_the_report_twic
     for count in 1..=4 {
         env.create([workload("Pod", &format!("task-{count}"))]);
         operator.wait_for_metric("namespace_exposed_workloads", count.into());
-        env.force_passes(&operator);
+        env.wait_until_planned(&operator);
     }
     env.wait_for_state("task-4", "Unmanaged");
     let (writes, seconds) = (report_writes() - before, started.elapsed().as_secs() as usize);

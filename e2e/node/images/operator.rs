@@ -104,7 +104,7 @@ fn publishing_to_a_namespace_that_is_migrated_warns_and_restarts_nothing() {
     env.wait_for_state("web", "Applied/Verified");
     setup.publish("").ok();
     assert_eq!(setup.wait_for_finding()["severity"], "warning");
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     assert_contains(&env.wait_for_state("web", "Applied/Verified"), "Links are off, yet");
     assert_eq!(env.proxy.restarts(), ["web"]);
 }
