@@ -1,5 +1,5 @@
 //! Tests of the product as its users meet it, against real programs. Each folder covers one subject.
-//! The tests under `node` need root, and are run by `cluster/node-tier`.
+//! The script `tiers` runs them, and picks each tier's tests by module.
 
 #[allow(dead_code, reason = "the demo and the benchmark use the rest")]
 mod harness;

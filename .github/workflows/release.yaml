@@ -10,6 +10,9 @@ defaults:
     shell: bash
 
 jobs:
+  test:
+    uses: ./.github/workflows/test-all.yaml
+
   build:
     strategy:
       matrix:
@@ -23,8 +26,8 @@ jobs:
       - uses: actions/checkout@v4
       - name: The tag is the version
         run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-      - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
-      - run: make test-control-plane image IMAGE="servicelinks:$ARCH" BUILDER=docker
+      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy && rustup default 1.95.0
+      - run: make test-unit test-cli test-api image IMAGE="servicelinks:$ARCH" BUILDER=docker
       - name: Pack
         run: |
           mkdir dist
@@ -62,7 +65,7 @@ jobs:
           path: dist
 
   publish:
-    needs: [build, cli]
+    needs: [test, build, cli]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

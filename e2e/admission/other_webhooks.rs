@@ -1,5 +1,4 @@
-//! Other webhooks change templates, inside our patches and inside owners' writes. `make test-other-webhook`
-//! also runs the tests of pacing, rollback, undo and crashes beside one.
+//! Other webhooks change templates, inside our patches and inside owners' writes.
 
 use serde_json::{Value, json};
 

@@ -1,16 +1,26 @@
-//! The commands, as a user runs them.
+//! The commands, as a user runs them. The tests in `offline` need no cluster.
 
 mod connecting;
 mod corpus;
-mod env;
-mod limits;
 mod next_steps;
+pub mod offline;
 mod plan;
 mod pretty_lists;
-mod scan_ci;
 mod scan_cluster;
-mod scan_files;
-mod scan_findings;
-mod scan_patches;
-mod scan_table;
 mod status;
+
+use crate::harness::{Output, servicelinks};
+
+/// Runs the product, and returns what a user would see, for a snapshot.
+fn transcript(arguments: &str, input: &str) -> String {
+    transcript_of(arguments, &servicelinks(arguments, input))
+}
+
+/// `arguments` are only shown, so the caller can leave out those that differ from run to run.
+fn transcript_of(arguments: &str, output: &Output) -> String {
+    let mut text = format!("$ servicelinks {arguments}\n{}", output.stdout);
+    if !output.stderr.is_empty() {
+        text += &format!("--- stderr\n{}", output.stderr);
+    }
+    text + &format!("--- exit code {}\n", output.code)
+}

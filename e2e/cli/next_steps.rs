@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::objects::*;
 use crate::harness::test_env::TestEnv;
-use crate::harness::{assert_contains, empty_dir, kustomize, servicelinks, wait_until};
+use crate::harness::{assert_contains, empty_dir, wait_until};
 
 fn next_step(env: &TestEnv, name: &str) -> String {
     let scan = env.servicelinks("scan -o json").json();
@@ -78,13 +78,4 @@ fn an_owner_can_allow_downtime_or_turn_links_off_by_hand() {
     assert_contains(&next_step(&env, "nightly"), "Add CronJob to its spec.kinds");
     env.run_command_in(&next_step(&env, "db"), "the restart");
     env.wait_for_state("db", "Applied/Verified");
-}
-
-#[test]
-fn patches_can_cover_an_explicit_true_and_be_written_for_flux() {
-    let source = yaml_stream(&[deployment("cache").with_links(true)]);
-    let patches = servicelinks("scan -f - -o patch --include-explicit", &source).ok();
-    assert_eq!(parse_yaml(&kustomize("explicit", &source, &patches))[0].links(), Some(false));
-    let block = parse_yaml(&servicelinks("scan -f - -o post-renderers --include-explicit", &source).ok()).remove(0);
-    assert_eq!(block, json!({"postRenderers": [{"kustomize": {"patches": parse_yaml(&patches)[0]["patches"]}}]}));
 }

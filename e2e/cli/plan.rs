@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
+use super::transcript_of;
 use crate::harness::objects::*;
 use crate::harness::test_env::TestEnv;
 use crate::harness::{Output, assert_contains, binary, run, servicelinks, wait_until};
@@ -112,11 +114,8 @@ fn a_plan_flags_its_risks_and_gives_the_order() {
     let policy = policy("Enforce").with(rollout_spec(json!({"soakSeconds": 100})));
     let planned = plan(&env, &policy, "-o json").json();
     let (first, second) = (&planned["workloads"][0], &planned["workloads"][1]);
-    for risk in ["tag may have moved", "image was not read", "quota team has no room"] {
-        assert_contains(&first["risks"].to_string(), risk);
-    }
     assert!(first["startsAfterSeconds"] == 0 && second["startsAfterSeconds"].as_i64() > Some(100), "{planned}");
-    assert_contains(&plan(&env, &policy, "").ok(), "2 pods would restart, in 2 workloads.");
+    assert_snapshot!(transcript_of("plan --policy -", &plan(&env, &policy, "")));
 }
 
 #[test]
@@ -135,7 +134,16 @@ fn with_no_file_the_stored_policy_is_planned_for_what_is_selected() {
             assert_eq!(Vec::from_iter(rows), expected, "{command} {flags}");
         }
     }
-    assert_contains(&env.servicelinks("plan").ok(), "3 pods would restart, in 2 workloads.");
+    assert_snapshot!(transcript_of("plan", &env.servicelinks("plan")));
+}
+
+#[test]
+fn by_default_nothing_is_planned_for_an_image_that_was_not_read() {
+    let env = TestEnv::new("unread");
+    env.deploy([deployment("web")]);
+    let by_default = policy("Enforce").with(json!({"spec": {"images": null}}));
+    assert_eq!(plan(&env, &by_default, "-o json").json()["restartedPods"], 0);
+    assert_snapshot!(transcript_of("plan --policy -", &plan(&env, &by_default, "")));
 }
 
 #[test]
@@ -154,14 +162,13 @@ fn plan_and_status_fit_80_columns() {
 #[test]
 fn a_policy_file_that_can_not_be_followed_is_refused() {
     let env = TestEnv::new("bad-plan");
-    for (file, cause) in [
-        (policy("Enforced"), "unknown variant `Enforced`"),
-        (policy("Enforce").with(json!({"spec": {"workloadSelecter": {}}})), "unknown field \"workloadSelecter\""),
-        (policy("Enforce").with(rollout_spec(json!({"maxConcurrent": 0}))), "maxConcurrent: must have at least 1"),
-        (deployment("web"), "have no ServiceLinkPolicy"),
-    ] {
-        let output = plan(&env, &file, "");
-        assert_eq!(output.code, 2, "{output:?}");
-        assert_contains(&output.stderr, cause);
-    }
+    let files = [
+        policy("Enforced"),
+        policy("Enforce").with(json!({"spec": {"workloadSelecter": {}}})),
+        policy("Enforce").with(rollout_spec(json!({"maxConcurrent": 0}))),
+        deployment("web"),
+    ];
+    let outputs = files.map(|file| plan(&env, &file, ""));
+    assert!(outputs.iter().all(|output| output.code == 2), "{outputs:#?}");
+    assert_snapshot!(outputs.map(|output| transcript_of("plan --policy -", &output)).join("\n"));
 }

@@ -3,12 +3,14 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
+use super::scan_cluster::{create_viewer, grant_view};
+use super::transcript_of;
 use crate::harness::objects::*;
 use crate::harness::test_env::TestEnv;
 use crate::harness::{assert_contains, binary, wait_until};
-use crate::scan_cluster::{create_viewer, grant_view};
 
 fn cluster_policy(env: &TestEnv, spec: Value) -> Value {
     let selector = json!({"spec": {"namespaceSelector": {"matchLabels": {"test-env": env.name}}}});
@@ -29,10 +31,11 @@ fn status_counts_each_stage_and_has_the_command_for_what_needs_a_person() {
     ]);
     assert_eq!(env.servicelinks("status -o json").json()["left"], 4);
     env.create([policy("Enforce").with(rollout_spec(json!({"soakSeconds": 3600, "maxFailures": 2})))]);
-    assert_contains(&env.servicelinks("status").ok(), "No operator has seen it");
+    assert_snapshot!("status_with_no_operator", transcript_of("status", &env.servicelinks("status")));
     let _operator = env.start_operator("");
     env.wait_for_states(&[("a-fragile", "RolledBack/Crashed"), ("b-soaking", "RollingOut")]);
 
+    // The rest of this output has times and the names of pods.
     let status = env.servicelinks("status").ok();
     for part in [
         "20%  1 of 5 workloads done\n1 rolling, 1 waiting, 1 failed, 1 left",

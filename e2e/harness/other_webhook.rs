@@ -10,23 +10,14 @@ use super::objects::{Manifest, deployment};
 use super::test_env::TestEnv;
 use super::{tls, wait_until};
 
-/// Takes a pod template and the stored one, which is null in a creation, and returns the template to store.
-pub type Mutation = fn(Value, &Value) -> Value;
+/// Takes a pod template, and returns the template to store.
+pub type Mutation = fn(Value) -> Value;
 
-pub fn add_missing_label(template: Value, _stored: &Value) -> Value {
+pub fn add_missing_label(template: Value) -> Value {
     template.with(json!({"metadata": {"labels": {"cost-centre": "shared"}}}))
 }
 
-/// Counts the changes of a template in the template itself, so that no patch lands as it was sent.
-pub fn stamp_each_change(template: Value, stored: &Value) -> Value {
-    if stored.is_null() || template == *stored {
-        return template;
-    }
-    let changes: u32 = stored["metadata"]["annotations"]["changes"].text().parse().unwrap_or(0);
-    template.with(json!({"metadata": {"annotations": {"changes": (changes + 1).to_string()}}}))
-}
-
-pub fn pull_from_mirror(mut template: Value, _stored: &Value) -> Value {
+pub fn pull_from_mirror(mut template: Value) -> Value {
     let image = &mut template["spec"]["containers"][0]["image"];
     *image = format!("mirror.invalid/{}", image.text().trim_start_matches("mirror.invalid/")).into();
     template
@@ -70,8 +61,7 @@ pub fn install(env: &TestEnv, prefix: &str, mutation: Mutation) {
 
 fn answer(request: &Value, mutation: Mutation) -> Value {
     let path = if request["kind"]["kind"] == "CronJob" { "/spec/jobTemplate/spec/template" } else { "/spec/template" };
-    let stored = request["oldObject"].pointer(path).unwrap_or(&Value::Null);
-    let template = mutation(request["object"].pointer(path).unwrap().clone(), stored);
+    let template = mutation(request["object"].pointer(path).unwrap().clone());
     let patch = ByteString(json!([{"op": "replace", "path": path, "value": template}]).to_string().into());
     let response = json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

@@ -14,7 +14,7 @@ use super::cluster::{Cluster, call, collection};
 use super::objects::{Manifest, namespace, parse_yaml, quota};
 use super::operator::Operator;
 use super::proxy::{Call, Proxy};
-use super::{Output, RUNTIME, binary, other_webhook, run, servicelinks, tool, wait_ok, wait_until};
+use super::{Output, RUNTIME, binary, run, servicelinks, tool, wait_ok, wait_until};
 
 pub const WEBHOOK_FLAG: &str = "--webhook-addr 127.0.0.1:0";
 pub const POLICY: &str = "ServiceLinkPolicy/links";
@@ -62,9 +62,6 @@ impl TestEnv {
         }
         let env = Self { proxy: start_proxy(&cluster, name), cluster, name: name.into() };
         env.add_namespace(name);
-        if std::env::var_os("OTHER_WEBHOOK").is_some() {
-            other_webhook::install(&env, "stamps", other_webhook::stamp_each_change);
-        }
         env
     }
 

@@ -2,56 +2,12 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::cluster::{Cluster, collection};
-use crate::harness::objects::*;
+use super::lifecycle::{REPOSITORY, check_helm_lifecycle, check_lifecycle, helm_install};
+use crate::harness::cluster::Cluster;
 use crate::harness::test_env::TestEnv;
-use crate::harness::{binary, root, run, wait_eq, wait_until};
-
-const REPOSITORY: &str = "test.invalid/servicelinks";
-
-fn pod_uids(env: &TestEnv) -> Vec<Value> {
-    env.pods("web").iter().map(|pod| pod["metadata"]["uid"].clone()).collect()
-}
-
-/// Migrates a namespace, upgrades the operator, restores the namespace, and uninstalls the operator.
-/// Neither the upgrade nor the uninstall may restart a workload.
-fn check_lifecycle(env: &TestEnv, upgrade: impl Fn(), uninstall: impl Fn()) {
-    let cluster = &env.cluster;
-    let wait_for_operator = || {
-        cluster.kubectl("rollout status -n servicelinks deployment/servicelinks --timeout 180s", "").ok();
-        env.wait_for_webhook();
-    };
-    wait_for_operator();
-    assert_eq!(
-        cluster.get(&format!("{}/servicelinks", collection("Deployment", "servicelinks")))["status"]["readyReplicas"],
-        2
-    );
-    env.deploy([deployment("web")]);
-    let always = json!([{"start": "00:00", "end": "24:00", "timeZone": "Pacific/Auckland"}]);
-    env.create([policy("Enforce").with(rollout_spec(json!({"soakSeconds": 1, "windows": always})))]);
-    env.wait_for_state("web", "Applied/Verified");
-    wait_eq("a new Deployment's field", || env.create_dry_run(&deployment("new")).links(), Some(false));
-
-    let before = pod_uids(env);
-    upgrade();
-    wait_for_operator();
-    env.patch_policy(json!({"priority": 1}));
-    env.wait_for_complete();
-    assert_eq!(before.len(), 1);
-    assert_eq!(pod_uids(env), before);
-
-    env.patch_policy(json!({"mode": "Restore"}));
-    env.wait_for_state("web", "Compliant");
-    let before = pod_uids(env);
-    assert_eq!(env.pods("web")[0].links(), Some(true));
-    uninstall();
-    let operator_pods = || cluster.get(&collection("Pod", "servicelinks"))["items"].take();
-    wait_until("the operator to go", operator_pods, |pods| pods.items().is_empty());
-    assert_eq!(cluster.get(&collection("MutatingWebhookConfiguration", ""))["items"], json!([]));
-    assert_eq!(pod_uids(env), before);
-}
+use crate::harness::{binary, root, run};
 
 #[test]
 #[ignore = "needs a kubelet, and the image"]
@@ -65,18 +21,10 @@ fn the_image_installs_upgrades_and_uninstalls_with_helm_and_with_kustomize() {
     // That namespace enforces the Restricted Pod Security standard.
     cluster.kubectl("apply -f config/base/namespace.yaml", "").ok();
 
-    let helm_install = |more_values: &str| {
-        let values = format!("image.repository={REPOSITORY},image.tag=test{more_values}");
-        cluster.helm(&format!("upgrade --install servicelinks config/chart -n servicelinks --set {values}")).ok();
-    };
-    let helm_uninstall = || {
-        cluster.helm("uninstall servicelinks -n servicelinks").ok();
-    };
-    helm_install("");
+    helm_install(&cluster, "");
     let env = TestEnv::in_cluster(cluster.clone(), "by-helm");
-    super::publisher::check_that_it_publishes(&env, helm_install);
-    check_lifecycle(&env, || helm_install(",maxFailures=6"), helm_uninstall);
-    assert!(env.report()["ledger"].is_object(), "the CRDs, and so the ledgers, are kept");
+    super::publisher::check_that_it_publishes(&env, |values| helm_install(&cluster, values));
+    check_helm_lifecycle(&env);
 
     let overlay = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("overlay");
     std::fs::create_dir_all(&overlay).unwrap();

@@ -1,10 +1,12 @@
 //! Tests with a real kubelet, where pods matter.
 
+mod chart;
 mod diagnose;
 mod environment;
 mod failing;
 mod images;
 mod install;
+mod lifecycle;
 mod migration;
 mod monitoring;
 mod probation;

@@ -41,10 +41,11 @@ fn the_api_server_names_the_field_of_a_bad_policy() {
 #[test]
 fn the_api_server_fills_in_a_policys_defaults() {
     let env = TestEnv::new("defaults");
-    env.create([policy("Audit").with(json!({"spec": {"kinds": null, "rollout": null}}))]);
+    env.create([policy("Audit").with(json!({"spec": {"images": null, "kinds": null, "rollout": null}}))]);
     let stored = env.get(POLICY);
     let rollout = json!({"maxConcurrent": 1, "soakSeconds": 60, "progressDeadlineSeconds": 600, "probationSeconds": 1800, "maxFailures": 1, "downtime": "Forbid", "heal": true, "windows": []});
     assert_eq!(stored["spec"]["rollout"], rollout);
+    assert_eq!(stored["spec"]["images"], "Required");
     assert_eq!(stored["spec"]["kinds"], json!(["Deployment", "StatefulSet"]));
     assert_eq!(stored["spec"]["thresholds"]["variables"]["critical"], 2500);
     assert_eq!(stored["status"]["observedGeneration"], -1);

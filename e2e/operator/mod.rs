@@ -8,3 +8,4 @@ mod faults;
 mod installs;
 mod leaders;
 mod pod_watch;
+mod worst_namespace;

@@ -1,7 +1,9 @@
 //! The patches that `scan -o patch` prints, as the real kustomize applies them.
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
+use crate::cli::transcript;
 use crate::harness::objects::*;
 use crate::harness::{assert_contains, kustomize, servicelinks};
 
@@ -38,9 +40,7 @@ fn apply_patches(folder: &str, source: &str) -> String {
 
 #[test]
 fn a_patch_that_needs_review_and_a_workload_with_no_patch_are_pointed_out() {
-    let patches = patches_for(&manifests());
-    assert_contains(&patches, "# REVIEW Deployment default/dependent");
-    assert_contains(&patches, "# No patch for Deployment default/builder");
+    assert_snapshot!(transcript("scan -o patch -f -", &manifests()));
 }
 
 #[test]
@@ -84,4 +84,13 @@ fn every_workload_that_has_a_patch_is_compliant_afterwards() {
 fn with_nothing_left_to_patch_the_output_still_builds() {
     let patched = apply_patches("patch-once", &manifests());
     assert_eq!(apply_patches("patch-twice", &patched), patched);
+}
+
+#[test]
+fn patches_can_cover_an_explicit_true_and_be_written_for_flux() {
+    let source = yaml_stream(&[deployment("cache").with_links(true)]);
+    let patches = servicelinks("scan -f - -o patch --include-explicit", &source).ok();
+    assert_eq!(parse_yaml(&kustomize("explicit", &source, &patches))[0].links(), Some(false));
+    let block = parse_yaml(&servicelinks("scan -f - -o post-renderers --include-explicit", &source).ok()).remove(0);
+    assert_eq!(block, json!({"postRenderers": [{"kustomize": {"patches": parse_yaml(&patches)[0]["patches"]}}]}));
 }

@@ -1,7 +1,9 @@
 //! What `scan` makes of manifests: which findings are errors, and which workloads are dependents.
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
+use crate::cli::transcript;
 use crate::harness::objects::*;
 use crate::harness::{assert_contains, servicelinks};
 
@@ -231,19 +233,15 @@ fn guesses_are_notes_that_the_table_only_counts() {
         [("note", "CACHE_DB_PORT"), ("note", "FRONT_PORT"), ("note", "FRONT_METRICS_PORT")]
     );
 
-    let table = servicelinks("scan -f -", &yaml_stream(&objects)).ok();
-    assert_contains(&table, "guessed from names alone: 3.");
-    assert!(!table.contains("FRONT_PORT"), "{table}");
-    assert_contains(&servicelinks("scan -v -f -", &yaml_stream(&objects)).ok(), "FRONT_PORT");
+    let tables = ["scan -f -", "scan -v -f -"].map(|arguments| transcript(arguments, &yaml_stream(&objects)));
+    assert_snapshot!(tables.join("\n"));
 }
 
 #[test]
 fn a_dependency_comes_before_guesses() {
     let dependent = deployment("worker").with_container(env_value("$(STORE_SERVICE_HOST)"));
     let objects = [service("store"), selecting("front", "app"), deployment("app"), dependent];
-    let table = servicelinks("scan -v -f -", &yaml_stream(&objects)).ok();
-    let place_of = |rule| table.find(rule).unwrap_or_else(|| panic!("no {rule} in:\n{table}"));
-    assert!(place_of("link-dependency") < place_of("link-collision"), "{table}");
+    assert_snapshot!(transcript("scan -v -f -", &yaml_stream(&objects)));
 }
 
 #[test]
@@ -270,11 +268,8 @@ fn a_patch_never_pins_a_url_where_a_number_is_wanted() {
 
 #[test]
 fn a_kind_that_enforce_would_leave_says_so() {
-    for (kind, message) in
-        [("DaemonSet", "unless its kinds list DaemonSet"), ("Job", "can't be changed"), ("Pod", "can't be changed")]
-    {
-        assert_contains(scan(&[workload(kind, "app")], "")["workloads"][0]["message"].text(), message);
-    }
+    let workloads = [workload("DaemonSet", "agent"), workload("Job", "once"), workload("Pod", "bare")];
+    assert_snapshot!(transcript("scan -v -f -", &yaml_stream(&workloads)));
 }
 
 fn object(api_version: &str, kind: &str, spec: Value) -> Value {
@@ -313,17 +308,14 @@ fn a_pod_template_is_examined_in_any_kind() {
 
 #[test]
 fn what_can_not_be_examined_is_named() {
-    for (object, advice) in [
-        (object("helm.toolkit.fluxcd.io/v2", "HelmRelease", json!({})), "helm template"),
-        (object("tekton.dev/v1", "Task", json!({"steps": []})), "the pods that it makes"),
-        (object("argoproj.io/v1alpha1", "Application", json!({})), "argocd app manifests"),
-        (json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}), "kustomize build"),
-        (object("a.example/v1", "Agent", json!({"containers": [{"args": 1}]})), "containers[0].args"),
-    ] {
-        let finding = scan(&[object], "")["findings"][0].take();
-        assert_eq!((finding["rule"].text(), finding["severity"].text()), ("unchecked", "warning"), "{finding}");
-        assert_contains(finding["message"].text(), advice);
-    }
+    let objects = [
+        object("helm.toolkit.fluxcd.io/v2", "HelmRelease", json!({})),
+        object("tekton.dev/v1", "Task", json!({"steps": []})),
+        object("argoproj.io/v1alpha1", "Application", json!({})),
+        json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}),
+        object("a.example/v1", "Agent", json!({"containers": [{"args": 1}]})),
+    ];
+    assert_snapshot!(transcript("scan -v -f -", &yaml_stream(&objects)));
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! `scan` on manifests, with no cluster.
 
+use insta::assert_snapshot;
 use serde_json::json;
 
+use crate::cli::transcript;
 use crate::harness::objects::*;
 use crate::harness::{assert_contains, kustomize, read_file, servicelinks};
 
@@ -22,46 +24,30 @@ fn what_the_api_server_misses_is_found_on_its_line() {
 }
 
 #[test]
-fn a_dead_sysctl_annotation_comes_with_its_replacement_and_a_caution() {
-    let printed = servicelinks("scan -v -f e2e/fixtures/warnings.yaml", "").stdout;
-    assert_contains(&printed, r#"[{"name":"net.ipv4.tcp_syncookies","value":"1"}]"#);
-    assert_contains(&printed, "turn them on");
+fn each_mistake_in_a_field_is_explained() {
+    assert_snapshot!(transcript("scan -v -f e2e/fixtures/warnings.yaml -f e2e/fixtures/unwarned.yaml", ""));
 }
 
 #[test]
-fn the_exit_code_tells_findings_from_failure() {
-    let shop = "scan -f e2e/fixtures/shop.yaml";
-    for (arguments, input, code, error) in [
-        (shop.into(), "", 1, ""),
-        (format!("{shop} --fail-on never"), "", 0, ""),
-        (format!("{shop} --disable-rules link-collision"), "", 0, ""),
-        (format!("{shop} --disable-rules link-collision --fail-on note"), "", 1, ""),
-        (format!("{shop} --disable-rules link-collision --thresholds 5,15"), "", 1, ""),
-        (format!("{shop} -f -"), "apiVersion: v1\nkind: [", 2, "<stdin>:2:"),
-        (format!("{shop} -f absent.yaml"), "", 2, "absent.yaml: No such file"),
-        (format!("{shop} --forbidden-sysctls net.* --allowed-unsafe-sysctls net.core.x"), "", 2, "overlaps"),
-        (format!("{shop} --disable-rules nope"), "", 2, "nope"),
-        (
-            format!("{shop} -f -"),
-            &policy("Enforced").to_string(),
-            2,
-            "ServiceLinkPolicy links: spec: mode: unknown variant",
-        ),
-        ("scan -f -".into(), "", 2, "no Kubernetes object"),
-        ("scan --kubeconfig absent".into(), "", 2, "no usable kubeconfig"),
-        ("env deploy/absent -f e2e/fixtures/shop.yaml".into(), "", 2, "no Deployment absent"),
-        ("env deploy/cart -c x -f e2e/fixtures/shop.yaml".into(), "", 2, "it has: cart"),
+fn the_exit_code_is_1_for_a_finding_that_is_severe_enough() {
+    for (flags, code) in [
+        ("", 1),
+        ("--fail-on never", 0),
+        ("--disable-rules link-collision", 0),
+        ("--disable-rules link-collision --fail-on note", 1),
+        ("--disable-rules link-collision --thresholds 5,15", 1),
     ] {
-        let output = servicelinks(&arguments, input);
-        assert_eq!(output.code, code, "{arguments}: {output:?}");
-        assert_contains(&output.stderr, error);
+        let output = servicelinks(format!("scan -f e2e/fixtures/shop.yaml {flags}").trim(), "");
+        assert_eq!(output.code, code, "{flags}: {output:?}");
     }
 }
 
 #[test]
 fn the_other_files_are_still_scanned_when_one_is_bad() {
     for bad in ["apiVersion: v1\nkind: [", &policy("Enforced").to_string()] {
-        assert_contains(&servicelinks("scan -f e2e/fixtures/shop.yaml -f -", bad).stdout, "checkout");
+        let scan = servicelinks("scan -f e2e/fixtures/shop.yaml -f -", bad);
+        assert_eq!(scan.code, 2, "{scan:?}");
+        assert_contains(&scan.stdout, "checkout");
     }
 }
 
@@ -92,21 +78,13 @@ fn an_overlays_fragment_does_not_hide_a_dependent() {
 
 #[test]
 fn a_name_that_the_api_server_would_refuse_is_a_warning() {
-    let scan = servicelinks("scan -f - --fail-on warning", &yaml_stream(&[service("redis ")]));
-    assert_eq!(scan.code, 1, "{scan:?}");
-    assert_contains(&scan.stdout, "refuses this name");
+    assert_snapshot!(transcript("scan -f - --fail-on warning", &yaml_stream(&[service("redis ")])));
 }
 
 #[test]
 fn a_workload_with_no_containers_is_pointed_out() {
-    let scan = servicelinks("scan -f -", &yaml_stream(&[deployment("web")]).replace("containers", "container"));
-    assert_contains(&scan.stderr, "Deployment web has no containers");
-}
-
-#[test]
-fn a_misspelt_kind_fails_the_scan() {
-    let scan = servicelinks("scan -f -", &yaml_stream(&[deployment("web")]).replace("Deployment", "Deploymnet"));
-    assert_eq!((scan.code, scan.stdout.as_str()), (2, ""), "{scan:?}");
+    let misspelt = yaml_stream(&[deployment("web")]).replace("containers", "container");
+    assert_snapshot!(transcript("scan -f -", &misspelt));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! `env` on manifests. `node/environment.rs` compares its output with a real kubelet's.
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
+use crate::cli::transcript;
 use crate::harness::objects::*;
-use crate::harness::{assert_contains, servicelinks};
+use crate::harness::servicelinks;
 
 /// A Service `db`, and a Deployment `web` whose env entries shadow, use and ignore its links.
 fn manifests() -> String {
@@ -27,7 +29,16 @@ fn env_shows_what_would_go_and_what_would_change_with_links_off() {
     let link = json!({"name": "DB_PORT", "value": "tcp://10.0.0.5:80", "origin": "service/db", "withLinksOff": null});
     assert_eq!(variable("DB_PORT"), link);
     assert_eq!(variable("URL")["withLinksOff"]["value"], "$(DB_PORT)");
-    assert_contains(&servicelinks("env deploy/web -f -", &manifests()).ok(), "6 would go and 1 would change");
+}
+
+#[test]
+fn table() {
+    assert_snapshot!(transcript("env deploy/web -f -", &manifests()));
+}
+
+#[test]
+fn json() {
+    assert_snapshot!(transcript("env deploy/web -o json -f -", &manifests()));
 }
 
 #[test]

@@ -2,17 +2,16 @@
 
 use std::process::Command;
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
 use crate::harness::objects::*;
-use crate::harness::{assert_contains, binary, run, servicelinks};
+use crate::harness::{binary, run, servicelinks};
 
 fn at_80_columns(flags: &str, objects: &[Value]) -> String {
-    run(
-        Command::new(binary()).env("COLUMNS", "80").args(format!("scan -f - {flags}").split_whitespace()),
-        &yaml_stream(objects),
-    )
-    .stdout
+    let mut command = Command::new(binary());
+    command.env("COLUMNS", "80").env_remove("CLICOLOR_FORCE");
+    run(command.args(format!("scan -f - {flags}").split_whitespace()), &yaml_stream(objects)).stdout
 }
 
 fn placed(object: Value, namespace: &str, labels: Value) -> Value {
@@ -73,5 +72,5 @@ fn selectors_narrow_the_scan_and_a_label_groups_it() {
         assert_eq!(scan.code, code, "{flags}");
         assert_eq!(json["warnings"].to_string().contains("matches"), expected.is_empty(), "{flags}");
     }
-    assert_contains(&at_80_columns("--group-by team", &objects), "Need a person: team=money (1)");
+    assert_snapshot!(at_80_columns("--group-by team", &objects));
 }
