@@ -57,7 +57,7 @@ fn anchor(heading: &str) -> String {
 fn every_link_within_the_manual_leads_somewhere() {
     let pages = std::fs::read_dir(root().join("docs")).unwrap().map(|page| page.unwrap().path());
     let mut broken = Vec::new();
-    for page in pages.chain(["README.md", "CONTRIBUTING.md"].map(|name| root().join(name))) {
+    for page in pages.chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root().join(name))) {
         let text = std::fs::read_to_string(&page).unwrap();
         for link in
             text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))

@@ -1,4 +1,5 @@
 # Turns links off on each owner's next release, with no restart of our own. Needs the webhook.
+# Run `servicelinks images --publish` on a release before it is deployed, or it keeps its links.
 # A ServiceLinkPolicy in a namespace comes before this one.
 apiVersion: servicelinks.dev/v1alpha1
 kind: ClusterServiceLinkPolicy

@@ -1,4 +1,5 @@
 # Restarts each selected workload once, with links off, and rolls back any that fails.
+# A workload waits until `servicelinks images --publish` has read its images.
 apiVersion: servicelinks.dev/v1alpha1
 kind: ServiceLinkPolicy
 metadata:

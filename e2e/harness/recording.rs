@@ -18,6 +18,8 @@ struct Recording {
     service_ports: BTreeMap<String, i32>,
     policy: Value,
     report: Value,
+    #[serde(default)]
+    images: Vec<Value>,
     workloads: Vec<Workload>,
 }
 
@@ -37,21 +39,25 @@ struct Generation {
     pods: Option<BTreeMap<String, i64>>,
 }
 
-/// Creates the objects of a recording in the test's namespace, and returns the ledger's entries as
-/// it has stored them. Only their uids and times differ from the recorded ones.
+/// Creates the objects of a recording, such as `18d0646/held`, in the test's namespace, and returns the ledger's
+/// entries as it has stored them. Only their uids and times differ from the recorded ones.
 pub fn replay(env: &TestEnv, name: &str) -> Map<String, Value> {
     let text = read_file(&format!("e2e/fixtures/upgrade/{name}.yaml"));
-    let Recording { recorded_at, service_ports, policy, mut report, workloads } =
+    let Recording { recorded_at, service_ports, policy, report, images, workloads } =
         serde_saphyr::from_str(&text).unwrap();
     env.create(service_ports.iter().map(|(name, count)| service_with_ports(name, *count)));
+    env.create(images);
     create_policy(env, policy);
     let new_uids: BTreeMap<_, _> =
         workloads.iter().map(|workload| (&workload.uid, create_workload(env, workload))).collect();
 
+    // The report is signed by an install that was named after its namespace, as the test's own is.
+    let mut report: Value = report.to_string().replace(report["status"]["name"].text(), &env.name).parse().unwrap();
     let seconds_since = jiff::Timestamp::now().as_second() - recorded_at;
     let mut entries = Map::new();
-    for (uid, entry) in report["ledger"]["entries"].as_object().unwrap() {
-        entries.insert(new_uids[uid].clone(), moved_in_time(entry.clone(), seconds_since));
+    for (key, entry) in report["ledger"]["entries"].as_object().unwrap() {
+        // Other keys are a kind and a name, or the uid of a workload that had been deleted.
+        entries.insert(new_uids.get(key).unwrap_or(key).clone(), moved_in_time(entry.clone(), seconds_since));
     }
     report["ledger"]["entries"] = entries.clone().into();
     env.create([report]);
@@ -114,9 +120,9 @@ fn release_ownership(env: &TestEnv, object: &str) {
     });
 }
 
-/// Makes a rollout's clocks as old now as they were when they were recorded.
+/// Makes an entry's clocks as old now as they were when they were recorded.
 fn moved_in_time(mut entry: Value, seconds: i64) -> Value {
-    for field in ["/run/since", "/run/progressAt", "/run/readySince"] {
+    for field in ["/run/since", "/run/progressAt", "/run/readySince", "/probation/since", "/goneSince"] {
         if let Some(time) = entry.pointer_mut(field) {
             *time = (time.as_i64().unwrap() + seconds).into();
         }

@@ -20,6 +20,12 @@ pub fn software() -> &'static Path {
     Path::new(FOLDER.trim())
 }
 
+fn program() -> &'static str {
+    static PATH: LazyLock<String> =
+        LazyLock::new(|| run(&mut Command::new(root().join("e2e/cluster/fetch-registry")), "").ok());
+    PATH.trim()
+}
+
 pub struct Registry {
     /// Its host and port.
     pub address: String,
@@ -46,7 +52,7 @@ impl Registry {
         let log_path = config_path.with_extension("log");
         std::fs::rename(&config_path, &log_path).unwrap();
         std::fs::write(&config_path, config.to_string()).unwrap();
-        let mut command = Command::new(software().join("bin/docker-registry"));
+        let mut command = Command::new(program());
         // It takes every variable that begins with REGISTRY_ for a setting.
         command.env_clear().arg("serve").arg(config_path).stdout(log.try_clone().unwrap()).stderr(log);
         let child = command.spawn().unwrap();

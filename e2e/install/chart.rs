@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::harness::cluster::Cluster;
 use crate::harness::objects::*;
-use crate::harness::{empty_dir, root, run};
+use crate::harness::{assert_contains, empty_dir, root, run};
 
 /// Copies as Flux does, which leaves symbolic links out.
 fn copy_chart(to: &Path) {
@@ -41,22 +41,26 @@ fn the_chart_installs_alone_and_as_a_subchart_and_upgrades_in_place() {
     let cluster = Cluster::start(&[("NO_CONTROLLERS", "1")]);
     let (alone, parent) = (empty_dir("chart-alone"), parent_chart("chart-parent"));
     copy_chart(&alone);
-    let install = |release: &str, chart: &Path, values: &str| {
+    let try_install = |release: &str, chart: &Path, values: &str| {
         let arguments =
             format!("upgrade --install {release} {} -n {release} --create-namespace {values}", chart.display());
-        cluster.helm(arguments.trim()).ok();
+        cluster.helm(arguments.trim())
     };
+    let install = |release: &str, chart: &Path, values: &str| try_install(release, chart, values).ok();
 
-    install("servicelinks", &root().join("e2e/fixtures/upgrade/chart"), "");
+    install("servicelinks", &root().join("e2e/fixtures/upgrade/6dbbb75/chart"), "--set maxFailures=7");
     let released = objects_of(&cluster, "servicelinks");
     add_expression_as_aks_does(&cluster);
-    install("servicelinks", &alone, "");
+    // This and the next two installs follow the changelog's steps.
+    let refusal = try_install("servicelinks", &alone, "--reuse-values").stderr;
+    assert_contains(&refusal, "missing properties 'metricsPort', 'publisher'");
+    install("servicelinks", &alone, "--reset-then-reuse-values");
     assert_eq!(objects_of(&cluster, "servicelinks"), released);
+    assert_contains(&cluster.kubectl("get deployments -n servicelinks -o yaml", "").ok(), "--max-failures=7");
     let crds = cluster.kubectl("get crds -o name", "").ok();
     assert_eq!(crds.lines().count(), 4, "{crds}");
 
-    // An install from before subcharts had names of their own keeps its parent's.
-    install("servicelinks", &parent, "--set servicelinks.enabled=true");
+    install("servicelinks", &parent, "--set servicelinks.enabled=true,servicelinks.fullnameOverride=servicelinks");
     assert_eq!(objects_of(&cluster, "servicelinks"), released);
 
     install("platform", &parent, "--set servicelinks.enabled=true,servicelinks.crds.install=false");

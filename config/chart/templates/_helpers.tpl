@@ -5,21 +5,15 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 
 {{/*
 The name of every object. It is the release's, but a subchart adds its own name so as not to take its parent's.
-A subchart that was installed under its parent's name keeps that.
 */}}
 {{- define "servicelinks.fullname" -}}
 {{- if .Values.fullnameOverride -}}
 {{ .Values.fullnameOverride }}
-{{- else if or .Chart.IsRoot (include "servicelinks.isInstalledUnderReleaseName" .) -}}
+{{- else if .Chart.IsRoot -}}
 {{ .Release.Name }}
 {{- else -}}
 {{ printf "%s-%s" .Release.Name (.Values.nameOverride | default .Chart.Name) | trunc 55 | trimSuffix "-" }}
 {{- end -}}
-{{- end }}
-
-{{- define "servicelinks.isInstalledUnderReleaseName" -}}
-{{- $deployment := lookup "apps/v1" "Deployment" .Release.Namespace .Release.Name -}}
-{{ if eq (dig "spec" "selector" "matchLabels" "app.kubernetes.io/name" "" $deployment) "servicelinks" }}yes{{ end }}
 {{- end }}
 
 {{- define "servicelinks.labels" -}}

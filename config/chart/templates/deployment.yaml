@@ -1,8 +1,8 @@
 {{- $fullname := include "servicelinks.fullname" . -}}
 {{- $webhook := include "servicelinks.webhook" . -}}
 {{- $certSecret := and $webhook .Values.webhook.certSecret -}}
-{{- $metricsPort := .Values.metricsPort | default 8080 | int -}}
-{{- $webhookPort := .Values.webhook.port | default 9443 | int -}}
+{{- $metricsPort := .Values.metricsPort | int -}}
+{{- $webhookPort := .Values.webhook.port | int -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -21,7 +21,7 @@ metadata:
   {{- $metadata := include "servicelinks.metadata" . | fromYaml }}
   {{- mergeOverwrite $metadata (dict "labels" (.Values.prometheusRule.labels | default dict)) | toYaml | nindent 2 }}
 spec:
-  {{- $runbooks := .Values.prometheusRule.runbookUrl | default "docs/runbooks.md" }}
+  {{- $runbooks := .Values.prometheusRule.runbookUrl }}
   {{- .Files.Get "files/alerts.yaml" | replace "runbook_url: docs/runbooks.md" (print "runbook_url: " $runbooks) | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}

@@ -1,6 +1,5 @@
 {{- $fullname := include "servicelinks.fullname" . -}}
-{{- /* `helm upgrade --reuse-values` from release 0.1.0 leaves this key out. */}}
-{{- $publisher := .Values.publisher | default dict }}
+{{- $publisher := .Values.publisher }}
 {{- if $publisher.enabled }}
 {{- if not $publisher.registries }}
 {{- fail "publisher.registries must list the registries that the publisher may read from" }}
