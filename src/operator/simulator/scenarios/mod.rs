@@ -1,0 +1,34 @@
+//! Named stories of a cluster, its owners and the operator. Each file has one subject, and each test one claim.
+//!
+//! A test passes its story to `scenario` or `scenario_with_crashes`, and asserts what a user would see: the
+//! report's rows, restarts, Events, conditions and metrics. `Scenario` has all that a story can do and ask.
+
+mod batches;
+mod blocked;
+mod brake;
+mod crashes;
+mod dependents;
+mod enforce;
+mod failing;
+mod findings;
+mod healing;
+mod levels;
+mod owners;
+mod pacing;
+mod policies;
+mod restore;
+mod rollbacks;
+mod verdicts;
+
+use serde_json::{Value, json};
+
+use super::cluster::Fault;
+use super::manifests::*;
+use super::modes::{scenario, scenario_with_crashes};
+use super::scenario::{Scenario, minutes, seconds};
+use super::workload::{Program, Symptom};
+
+#[track_caller]
+fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
