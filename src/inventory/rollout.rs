@@ -8,7 +8,7 @@ use crate::api::policy::Kind;
 
 pub const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
 /// Despite its name, every supported API server keeps this up to date, and the DaemonSet controller reads it.
-const DAEMON_SET_GENERATION: &str = "deprecated.daemonset.template.generation";
+pub const DAEMON_SET_GENERATION: &str = "deprecated.daemonset.template.generation";
 /// How much is kept of a controller's message.
 const MESSAGE_CHARS: usize = 300;
 

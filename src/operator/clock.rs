@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 
 /// One reading of both clocks.
@@ -29,6 +30,8 @@ impl Now {
 
 pub trait Clock: Send + Sync {
     fn now(&self) -> Now;
+
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()>;
 }
 
 pub struct SystemClock;
@@ -36,6 +39,10 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Now {
         Now { wall: Timestamp::now(), instant: Instant::now() }
+    }
+
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(tokio::time::sleep(time))
     }
 }
 

@@ -3,7 +3,8 @@
 
 use serde_json::{Value, json};
 
-use super::workload::{Design, Program, Workload};
+use super::pod::Program;
+use super::workload::{Design, Workload};
 use crate::api::policy::Kind;
 
 pub const NAMESPACE: &str = "shop";

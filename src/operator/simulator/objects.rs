@@ -3,10 +3,12 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::workload::{Job, Pod, PodState, Program, Template, Workload};
+use super::manifests::Manifest;
+use super::pod::{Pod, PodState, Program};
+use super::workload::{Job, Template, Workload};
 use crate::api::policy::Kind;
 use crate::api::{CHANGED, NAME, RETRY};
-use crate::inventory::rollout::DEPLOYMENT_REVISION;
+use crate::inventory::rollout::{DAEMON_SET_GENERATION, DEPLOYMENT_REVISION};
 
 fn time(second: i64) -> Value {
     json!(Timestamp::from_second(second).unwrap())
@@ -18,7 +20,7 @@ fn controller(api_version: &str, kind: &str, name: &str, uid: &str) -> Value {
 
 impl Workload {
     pub fn object(&self) -> Value {
-        let args: &[&str] = match self.design.program {
+        let args: &[&str] = match self.template.program {
             Program::NamesLink => &["$(DB_SERVICE_HOST)"],
             Program::Collides => &["--port", "$DB_PORT"],
             Program::ReadsBareName => &["$DB_PORT"],
@@ -28,6 +30,7 @@ impl Workload {
         if self.design.is_owned {
             container["envFrom"] = json!([{"configMapRef": {"name": "absent", "optional": true}}]);
         }
+        let container = self.container_patches.iter().cloned().fold(container, Value::with);
         let pod = json!({"enableServiceLinks": self.template.field, "terminationGracePeriodSeconds": 0, "containers": [container]});
         let mut object = self
             .design
@@ -36,19 +39,21 @@ impl Workload {
         object["apiVersion"] = self.design.kind.api_version().into();
         object["kind"] = json!(self.design.kind);
         object["metadata"] = json!({
-            "namespace": "shop",
+            "namespace": self.design.namespace,
             "name": self.design.name,
             "uid": self.uid,
             "generation": self.generation,
             "resourceVersion": self.resource_version.to_string(),
-            "annotations": {DEPLOYMENT_REVISION: self.observed_revisions.to_string()},
+            "annotations": {
+                DEPLOYMENT_REVISION: self.observed_revisions.to_string(),
+                DAEMON_SET_GENERATION: self.revisions.len().to_string(),
+            },
         });
         object["spec"]["replicas"] = self.replicas.into();
-        object["spec"]["strategy"] = json!({"type": if self.design.on_delete { "OnDelete" } else { "RollingUpdate" }});
-        if self.design.kind == Kind::StatefulSet && !self.design.on_delete {
-            object["spec"]["strategy"]["rollingUpdate"] =
-                json!({"partition": self.design.partition, "maxUnavailable": self.design.max_unavailable});
-        }
+        object["spec"]["paused"] = self.is_paused.into();
+        object["spec"]["minReadySeconds"] = self.design.min_ready_seconds.into();
+        object["spec"][if self.design.kind == Kind::Deployment { "strategy" } else { "updateStrategy" }] =
+            self.strategy();
         object["status"] = self.status();
         if let Some(value) = &self.changed_annotation {
             object["metadata"]["annotations"][CHANGED] = value.as_str().into();
@@ -62,17 +67,47 @@ impl Workload {
         if self.design.is_owned {
             object["metadata"]["ownerReferences"] = controller("db.example/v1", "Database", "db", "db");
         }
-        object
+        self.object_patches.iter().cloned().fold(object, Value::with)
+    }
+
+    fn strategy(&self) -> Value {
+        let design = self.design;
+        let limits = match (design.kind, design.max_surge) {
+            _ if design.on_delete => return json!({"type": "OnDelete"}),
+            (Kind::StatefulSet, _) => json!({"partition": design.partition, "maxUnavailable": design.max_unavailable}),
+            (_, Some(surge)) => json!({"maxSurge": surge, "maxUnavailable": design.max_unavailable}),
+            (_, None) => json!({}),
+        };
+        json!({"type": "RollingUpdate", "rollingUpdate": limits})
     }
 
     pub fn status(&self) -> Value {
         let observed = self.revisions[..self.observed_revisions].last().map(|(template, _)| *template);
+        let updated = self.pods.iter().filter(|pod| Some(pod.template) == observed).count();
+        if self.design.kind == Kind::DaemonSet {
+            return json!({
+                "observedGeneration": self.observed_generation,
+                "desiredNumberScheduled": self.replicas,
+                "currentNumberScheduled": self.pods.len(),
+                "updatedNumberScheduled": updated,
+                "numberAvailable": self.available,
+            });
+        }
+        let mut conditions = Vec::new();
+        if self.is_over_quota {
+            let message = "pods are forbidden: exceeded quota: team";
+            conditions.push(json!({"type": "ReplicaFailure", "status": "True", "message": message}));
+        }
+        if self.has_stalled && self.design.kind == Kind::Deployment {
+            conditions.push(json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}));
+        }
         json!({
             "observedGeneration": self.observed_generation,
             "updateRevision": observed.map(|template| self.revision_name(template)),
             "replicas": self.pods.len(),
-            "updatedReplicas": self.pods.iter().filter(|pod| Some(pod.template) == observed).count(),
-            "availableReplicas": self.pods.iter().filter(|pod| pod.is_ready()).count(),
+            "updatedReplicas": updated,
+            "availableReplicas": self.available,
+            "conditions": conditions,
         })
     }
 
@@ -92,7 +127,7 @@ impl Workload {
             for (number, (template, _)) in (1..).zip(&self.revisions[..self.observed_revisions]) {
                 let name = self.revision_name(*template);
                 let annotations = json!({DEPLOYMENT_REVISION: format!("{number}")});
-                let meta = json!({"namespace": "shop", "name": name, "uid": name, "annotations": annotations, "ownerReferences": self.as_controller()});
+                let meta = json!({"namespace": self.design.namespace, "name": name, "uid": name, "annotations": annotations, "ownerReferences": self.as_controller()});
                 objects.push(json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": meta}));
             }
         }
@@ -106,8 +141,13 @@ impl Workload {
             Kind::Deployment => controller("apps/v1", "ReplicaSet", &revision, &revision),
             _ => self.as_controller(),
         };
-        let labels = json!({"pod-template-hash": revision, "controller-revision-hash": revision});
-        json!({"namespace": "shop", "labels": labels, "ownerReferences": owner})
+        let generation = self.revisions.iter().rposition(|(used, _)| *used == template).map_or(0, |index| index + 1);
+        let labels = json!({
+            "pod-template-hash": revision,
+            "controller-revision-hash": revision,
+            "pod-template-generation": generation.to_string(),
+        });
+        json!({"namespace": self.design.namespace, "labels": labels, "ownerReferences": owner})
     }
 
     fn pod_object(&self, pod: &Pod) -> Value {
@@ -120,23 +160,8 @@ impl Workload {
         if pod.is_changed_by_us {
             meta["annotations"] = json!({CHANGED: "x"});
         }
-        let (state, restarts) = match pod.state {
-            PodState::PullingImage => (json!({"waiting": {"reason": "ImagePullBackOff"}}), 0),
-            PodState::Ready | PodState::Electing => (json!({"running": {"startedAt": time(pod.since)}}), pod.crashes),
-            PodState::Crashing => (json!({"waiting": {"reason": "CrashLoopBackOff"}}), pod.crashes - 1),
-        };
-        let mut container = json!({"name": "app", "ready": pod.is_ready(), "restartCount": restarts, "state": state});
-        if pod.crashes > 0 {
-            container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": time(pod.last_crash)}});
-        }
-        let ready = json!({"type": "Ready", "status": if pod.is_ready() { "True" } else { "False" }, "lastTransitionTime": time(pod.since)});
-        json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": meta,
-            "spec": {"enableServiceLinks": pod.has_links()},
-            "status": {"phase": "Running", "conditions": [ready], "containerStatuses": [container]},
-        })
+        let status = pod_status(pod);
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": {"enableServiceLinks": pod.has_links()}, "status": status})
     }
 
     fn job_object(&self, job: &Job) -> Value {
@@ -144,9 +169,25 @@ impl Workload {
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": {"namespace": "shop", "name": name, "uid": name, "creationTimestamp": time(job.created), "ownerReferences": self.as_controller()},
+            "metadata": {"namespace": self.design.namespace, "name": name, "uid": name, "creationTimestamp": time(job.created), "ownerReferences": self.as_controller()},
             "spec": {"template": {"spec": {"enableServiceLinks": job.template.field, "containers": []}}},
             "status": {"conditions": [{"type": if job.has_succeeded { "Complete" } else { "Failed" }, "status": "True"}]},
         })
     }
+}
+
+fn pod_status(pod: &Pod) -> Value {
+    let (state, restarts) = match pod.state {
+        PodState::OnDeadNode => return json!({"phase": "Pending"}),
+        PodState::PullingImage => (json!({"waiting": {"reason": "ImagePullBackOff"}}), 0),
+        PodState::Ready | PodState::Unready => (json!({"running": {"startedAt": time(pod.started)}}), pod.crashes),
+        PodState::Crashing => (json!({"waiting": {"reason": "CrashLoopBackOff"}}), pod.crashes - 1),
+    };
+    let mut container = json!({"name": "app", "ready": pod.is_ready(), "restartCount": restarts, "state": state});
+    if pod.crashes > 0 {
+        container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": time(pod.last_crash)}});
+    }
+    let is_ready = if pod.is_ready() { "True" } else { "False" };
+    let ready = json!({"type": "Ready", "status": is_ready, "lastTransitionTime": time(pod.since)});
+    json!({"phase": "Running", "conditions": [ready], "containerStatuses": [container]})
 }

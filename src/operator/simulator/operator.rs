@@ -4,14 +4,18 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::cluster::{Cluster, FakeApiServer, item_of};
+use super::api_server::{FakeApiServer, item_of};
+use super::cluster::{Cluster, ObjectKey};
+use super::manifests::{NAMESPACE, OPERATORS_NAMESPACE};
+use super::workload::Workload;
 use crate::api::ledger::LedgerEntries;
 use crate::client::threads::Threads;
 use crate::inventory::listed::Listed;
@@ -23,104 +27,160 @@ use crate::operator::telemetry::metrics::Metrics;
 use crate::operator::watches::Cache;
 use crate::policy::Settings;
 
-/// The Service `large` alone takes the namespace over this limit.
-const EXEC_LIMIT: i64 = 36 << 10;
-
-pub struct FakeClock {
-    start: Instant,
-    seconds: AtomicU64,
-}
+pub struct FakeClock(Mutex<Now>);
 
 impl FakeClock {
+    /// It starts on a Monday, at 13:46:40 UTC.
     pub fn new() -> Self {
-        Self { start: Instant::now(), seconds: 1_000_000.into() }
+        Self(Mutex::new(Now { wall: Timestamp::from_second(1_000_000).unwrap(), instant: Instant::now() }))
     }
 
-    pub fn advance(&self, seconds: u64) {
-        self.seconds.fetch_add(seconds, Ordering::Relaxed);
+    pub fn advance(&self, time: Duration) {
+        let mut now = self.0.lock();
+        *now = Now { wall: now.wall + time, instant: now.instant + time };
     }
 }
 
 impl Clock for FakeClock {
     fn now(&self) -> Now {
-        let seconds = self.seconds.load(Ordering::Relaxed);
-        Now {
-            wall: Timestamp::from_second(seconds.cast_signed()).unwrap(),
-            instant: self.start + Duration::from_secs(seconds),
-        }
+        *self.0.lock()
+    }
+
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()> {
+        self.advance(time);
+        std::future::ready(()).boxed()
     }
 }
 
+/// The flags of `servicelinks run` that a test may set.
+#[derive(Clone, Copy)]
+pub struct Flags {
+    pub exec_limit: i64,
+    pub max_concurrent_rollouts: u32,
+    pub max_failures: u32,
+    pub max_writes_per_second: Option<u32>,
+}
+
+impl Default for Flags {
+    fn default() -> Self {
+        let exec_limit = Settings::default().exec_limit;
+        Self { exec_limit, max_concurrent_rollouts: 10, max_failures: 99, max_writes_per_second: None }
+    }
+}
+
+/// Objects as a watch last delivered them.
+type Delivered = BTreeMap<ObjectKey, Value>;
+
 pub struct Operator {
     pub context: Context<FakeApiServer>,
-    /// A pass runs only if something was touched or this time has come, so a lost wake-up shows.
-    next_pass_at: Option<Instant>,
-    /// The pods, ReplicaSets and Jobs as its watches last delivered them, by kind and uid.
-    seen: BTreeMap<(String, String), Value>,
+    /// A pass runs only if something was touched or its time here has come, so a lost wake-up shows.
+    next_passes: BTreeMap<PassKey, Instant>,
+    /// The resourceVersions that its watches have delivered.
+    workload_versions: BTreeMap<ObjectKey, u64>,
+    objects: Delivered,
+    /// The pods, ReplicaSets and Jobs, and the workloads that they were made from.
+    pods: (Delivered, Vec<Workload>),
 }
 
 pub struct Crashed;
 
 impl Operator {
-    pub fn start(cluster: Rc<RefCell<Cluster>>, clock: Arc<FakeClock>) -> Self {
+    /// Returns once it has listed everything.
+    pub fn start(cluster: Rc<RefCell<Cluster>>, clock: Arc<FakeClock>, flags: Flags) -> Self {
         let cache = Cache::new(clock);
         for resource in Resource::WATCHED {
             cache.end_list(resource, &Listed::default(), 0, 0);
         }
+        let Flags { exec_limit, max_concurrent_rollouts, max_failures, max_writes_per_second } = flags;
         let options = Options {
-            settings: Settings { exec_limit: EXEC_LIMIT, own_namespace: "operator".into(), ..Settings::default() },
-            max_concurrent_rollouts: 10,
-            max_failures: 99,
-            max_writes_per_second: None,
+            settings: Settings { exec_limit, own_namespace: OPERATORS_NAMESPACE.into(), ..Settings::default() },
+            max_concurrent_rollouts,
+            max_failures,
+            max_writes_per_second,
             request_timeout: Duration::from_secs(10),
             identity: "simulator".into(),
             webhook_configuration: Some(Arc::default()),
         };
         let metrics = Arc::new(Metrics::new(cache.clone(), options.settings.clone()));
-        Self {
+        let mut operator = Self {
             context: Context::new(FakeApiServer(cluster), cache, metrics, Arc::new(options), Threads::Inline),
-            next_pass_at: None,
-            seen: BTreeMap::new(),
+            next_passes: BTreeMap::new(),
+            workload_versions: BTreeMap::new(),
+            objects: Delivered::new(),
+            pods: Default::default(),
+        };
+        operator.watch_objects(|_| true);
+        operator.watch_workloads();
+        operator.watch_pods();
+        operator
+    }
+
+    /// Lets the watches of workloads catch up.
+    pub fn watch_workloads(&mut self) {
+        let (cache, cluster) = (&self.context.cache, self.context.api.0.borrow());
+        let mut delivered = std::mem::take(&mut self.workload_versions);
+        for workload in &cluster.workloads {
+            let design = workload.design;
+            let key = ObjectKey::new(Resource::Workload(design.kind), design.namespace, design.name);
+            if delivered.remove(&key) != Some(workload.resource_version) {
+                cache.store(key.resource, item_of(&workload.object()));
+            }
+            self.workload_versions.insert(key, workload.resource_version);
+        }
+        for gone in delivered.keys() {
+            cache.remove(gone.resource, &gone.namespace, &gone.name, u64::MAX);
         }
     }
 
-    /// Hands it an object, as a watch would.
-    pub fn see(&self, object: &Value) {
-        let (resource, item) = item_of(object);
-        self.context.cache.store(resource, item);
+    /// Lets the watches of pods, ReplicaSets and Jobs catch up.
+    pub fn watch_pods(&mut self) {
+        let cluster = self.context.api.0.borrow();
+        let (delivered, made_from) = &mut self.pods;
+        if *made_from != cluster.workloads {
+            made_from.clone_from(&cluster.workloads);
+            let objects = made_from.iter().flat_map(Workload::pods_and_their_owners);
+            let objects = objects.map(|object| (ObjectKey::of(&object), object)).collect();
+            deliver(&self.context.cache, delivered, &objects, |_| true);
+        }
     }
 
-    /// Hands it whatever has changed among these, and the deletion of those that are no longer there.
-    pub fn see_pods_and_owners(&mut self, objects: Vec<Value>) {
-        let key = |object: &Value| (object["kind"].to_string(), object["metadata"]["uid"].to_string());
-        let objects: BTreeMap<_, _> = objects.into_iter().map(|object| (key(&object), object)).collect();
-        for gone in self.seen.iter().filter(|(key, _)| !objects.contains_key(*key)).map(|(_, object)| object) {
-            let (resource, item) = item_of(gone);
-            self.context.cache.remove(resource, "shop", &item.name, u64::MAX);
-        }
-        for (_, object) in objects.iter().filter(|(key, object)| self.seen.get(*key) != Some(object)) {
-            self.see(object);
-        }
-        self.seen = objects;
+    /// Lets the watches of the other kinds catch up, where `is_wanted` says so.
+    pub fn watch_objects(&mut self, is_wanted: impl Fn(Resource) -> bool) {
+        deliver(&self.context.cache, &mut self.objects, &self.context.api.0.borrow().objects, is_wanted);
     }
 
-    pub fn run_pass_if_due(&mut self) -> Result<(), Crashed> {
-        let key = PassKey::Namespace("shop".into());
-        let is_touched = self.context.take_keys().due.contains(&key);
-        if is_touched || self.next_pass_at.is_some_and(|time| time <= self.context.now().instant) {
-            self.next_pass_at = self.context.run_pass(&key).now_or_never().ok_or(Crashed)?.next_pass_at;
-            let left_to_others = self.context.budget.lock().allowance("other").available.slots;
-            assert!(left_to_others >= 9, "a namespace holds no more of the cluster's slots than its maxConcurrent");
+    /// Returns how many passes there were.
+    pub fn run_due_passes(&mut self) -> Result<usize, Crashed> {
+        let (mut keys, now) = (self.context.take_keys(), self.context.now().instant);
+        self.next_passes.retain(|key, _| !keys.gone.contains(key) && !keys.due.contains(key));
+        keys.due.extend(self.next_passes.extract_if(.., |_, time| *time <= now).map(|(key, _)| key));
+        for key in &keys.due {
+            if let Some(time) = self.context.run_pass(key).now_or_never().ok_or(Crashed)?.next_pass_at {
+                self.next_passes.insert(key.clone(), time);
+            }
         }
-        Ok(())
+        Ok(keys.due.len())
     }
 
     /// The ledger in its memory, which may be ahead of the stored one. Before its first pass, the stored one.
     pub fn ledger(&self) -> Arc<LedgerEntries> {
         let namespaces = self.context.namespaces.lock();
-        match namespaces.get("shop") {
+        match namespaces.get(NAMESPACE) {
             Some(remembered) => remembered.try_lock().unwrap().0.ledger.clone(),
-            None => self.context.with_namespace("shop", |shop| Arc::new(shop.ledger().unwrap().clone())).unwrap(),
+            None => self.context.with_namespace(NAMESPACE, |shop| Arc::new(shop.ledger().unwrap().clone())).unwrap(),
+        }
+    }
+}
+
+/// Hands the cache whatever has changed, and the deletion of whatever is no longer there.
+fn deliver(cache: &Cache, delivered: &mut Delivered, current: &Delivered, is_wanted: impl Fn(Resource) -> bool) {
+    for (gone, _) in delivered.extract_if(.., |key, _| is_wanted(key.resource) && !current.contains_key(key)) {
+        cache.remove(gone.resource, &gone.namespace, &gone.name, u64::MAX);
+    }
+    for (key, object) in current {
+        if is_wanted(key.resource) && delivered.get(key) != Some(object) {
+            cache.store(key.resource, item_of(object));
+            delivered.insert(key.clone(), object.clone());
         }
     }
 }

@@ -1,11 +1,14 @@
-//! The promises that are checked at each write of the operator, and once a history has settled.
+//! The promises that are checked at each write of the operator in a random history, and once that has settled.
 
-use super::cluster::Cluster;
-use super::workload::{PodState, Program, Workload};
+use super::cluster::{Cluster, ObjectKey};
+use super::manifests::{NAMESPACE, OPERATORS_NAMESPACE};
+use super::pod::{PodState, Program};
+use super::workload::Workload;
 use super::world::MAX_LAG;
-use crate::api::ledger::LedgerEntries;
-use crate::api::ledger::RestoreCause;
+use crate::api::BRAKE;
+use crate::api::ledger::{LedgerEntries, RestoreCause};
 use crate::api::policy::{Kind, Mode};
+use crate::inventory::resource::Resource;
 use crate::migration::Patch;
 
 /// What has happened to one workload, whether or not the operator could see it.
@@ -26,6 +29,21 @@ pub struct Record {
 }
 
 impl Cluster {
+    pub fn checks_promises(&self) -> bool {
+        !self.records.is_empty()
+    }
+
+    /// The mode of the only policy.
+    pub fn mode(&self) -> Option<Mode> {
+        let (_, policy) = self.objects.iter().find(|(key, _)| key.resource == Resource::Policy)?;
+        Some(serde_json::from_value(policy["spec"]["mode"].clone()).unwrap())
+    }
+
+    fn is_braked(&self) -> bool {
+        let namespace = &self.objects[&ObjectKey::new(Resource::Namespace, "", OPERATORS_NAMESPACE)];
+        namespace["metadata"]["annotations"][BRAKE] == "true"
+    }
+
     fn is_visible_dependent(&self, index: usize) -> bool {
         self.workloads[index].design.program == Program::NamesLink && self.surroundings.has_db
     }
@@ -39,7 +57,7 @@ impl Cluster {
 
     /// For a patch of the operator, or of the webhook.
     pub fn check_turning_off(&self, index: usize) {
-        assert!(!self.is_braked, "nothing starts under the brake");
+        assert!(!self.is_braked(), "nothing starts under the brake");
         assert!(!self.records[index].was_taken_out, "what is taken out stays out");
         assert!(!self.is_visible_dependent(index), "no visible dependent is cut off");
     }
@@ -62,10 +80,10 @@ impl Cluster {
                 );
             }
             Patch::Restore(RestoreCause::Policy) => {
-                assert!(mode == Some(Mode::Restore) && !self.is_braked, "harmless until asked")
+                assert!(mode == Some(Mode::Restore) && !self.is_braked(), "harmless until asked")
             }
             Patch::Restore(RestoreCause::Dependency) => {
-                assert!(mode.is_some_and(|mode| mode != Mode::Audit) && !self.is_braked, "harmless until asked");
+                assert!(mode.is_some_and(|mode| mode != Mode::Audit) && !self.is_braked(), "harmless until asked");
                 assert!(self.is_visible_dependent(index), "a guess never gives links back");
             }
             _ => assert!(record.is_our_template, "an owner's release is never rolled back"),
@@ -120,7 +138,7 @@ impl Cluster {
     fn check_not_green(&self, workload: &Workload) {
         let needs_link = matches!(workload.design.program, Program::NeedsLinkUnseen | Program::NeedsLinkLater);
         let has_our_false = workload.has_our_false() || workload.pods.iter().any(|pod| pod.is_changed_by_us);
-        let Some(report) = self.report.as_ref().filter(|_| needs_link && has_our_false && workload.is_failing()) else {
+        let Some(report) = self.report(NAMESPACE).filter(|_| needs_link && has_our_false && workload.is_failing()) else {
             return;
         };
         let name = workload.design.name;

@@ -14,9 +14,10 @@ use super::cluster::{Cluster, Fault, ObjectKey, Request};
 use super::manifests::{Manifest, NAMESPACE, OPERATORS_NAMESPACE, POLICY, REPORT, namespace};
 use super::modes::Disturbance;
 use super::operator::{FakeClock, Flags, Operator};
-use super::workload::{Pod, Program, Symptom, Workload};
+use super::pod::{Pod, Program, Symptom};
+use super::workload::Workload;
 use crate::api::BRAKE;
-use crate::client::clock::Clock;
+use crate::operator::clock::Clock;
 use crate::inventory::resource::Resource;
 
 /// The controllers and the kubelet act this often, and the operator then does all that it has to.
@@ -108,7 +109,7 @@ impl Scenario {
     }
 
     fn tick(&mut self) {
-        self.clock.advance(TICK.as_secs());
+        self.clock.advance(TICK);
         if !self.are_controllers_down {
             let mut cluster = self.cluster.borrow_mut();
             cluster.surroundings.has_db = cluster.objects.contains_key(&key_of("Service/db"));
@@ -213,7 +214,7 @@ impl Scenario {
 
     /// Starts a Job from a CronJob's template. It ends at once.
     pub fn run_job(&mut self, name: &str) {
-        self.clock.advance(1);
+        self.clock.advance(seconds(1));
         let (surroundings, now) = (self.cluster.borrow().surroundings, self.clock.now().second());
         self.change_in_place(name, |workload| workload.run_job(surroundings, now));
     }

@@ -1,51 +1,67 @@
 //! A workload as the API server has it, with its controller and its pods.
 
+use serde_json::Value;
+
+use super::manifests::NAMESPACE;
+use super::pod::{Pod, PodState, Program};
 use crate::api::policy::Kind;
 
-/// How long `Program::NeedsLinkLater` runs. That outlasts the soak, and not the probation.
-const LATER_SECONDS: i64 = 24;
+/// A Deployment's default `progressDeadlineSeconds`.
+const PROGRESS_DEADLINE_SECONDS: i64 = 600;
 
-/// What a workload's containers do about links.
+/// What stays the same through a workload's life.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Program {
-    Indifferent,
-    /// It crashes with links off, and nothing in its spec shows that.
-    NeedsLinkUnseen,
-    /// The same, once it has run for `LATER_SECONDS`.
-    NeedsLinkLater,
-    /// Its spec names a link of the Service `db`.
-    NamesLink,
-    /// It reads `DB_PORT` as a number, so it crashes with links on while the Service `db` exists.
-    Collides,
-    /// The same, but its spec doesn't show that it wants a number, so it looks like a dependent.
-    ReadsBareName,
-    /// Its members are unready for a moment whenever one of them is replaced.
-    HoldsElections,
-}
-
-#[derive(Clone, Copy, Debug)]
 pub struct Design {
+    pub namespace: &'static str,
     pub name: &'static str,
     pub kind: Kind,
+    /// The program of its first release.
     pub program: Program,
     pub on_delete: bool,
     /// A StatefulSet's pods with a lower ordinal keep their template.
     pub partition: i32,
+    /// With `None`, a Deployment starts all its new pods before it takes an old one away.
+    pub max_surge: Option<usize>,
     /// Above 1, a StatefulSet also manages its pods in parallel.
     pub max_unavailable: usize,
+    pub min_ready_seconds: i64,
+    /// How long its program takes to become ready.
+    pub start_seconds: i64,
+    /// The most pods that a quota lets a Deployment have.
+    pub pod_quota: Option<usize>,
+    /// The ordinal of a DaemonSet's node on which nothing runs.
+    pub dead_node: Option<i32>,
+    /// How often a CronJob runs. With `None`, it runs only when a test says so.
+    pub seconds_between_jobs: Option<i64>,
     /// Another controller owns it, so only its Pods can be changed.
     pub is_owned: bool,
 }
 
 impl Design {
     pub const fn new(name: &'static str, kind: Kind, program: Program) -> Self {
-        Self { name, kind, program, on_delete: false, partition: 0, max_unavailable: 1, is_owned: false }
+        Self {
+            namespace: NAMESPACE,
+            name,
+            kind,
+            program,
+            on_delete: false,
+            partition: 0,
+            max_surge: None,
+            max_unavailable: 1,
+            min_ready_seconds: 0,
+            start_seconds: 0,
+            pod_quota: None,
+            dead_node: None,
+            seconds_between_jobs: None,
+            is_owned: false,
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Template {
     pub image: u64,
+    pub program: Program,
     pub field: Option<bool>,
     /// The value of a label that another webhook sets.
     pub stamp: u64,
@@ -66,46 +82,14 @@ pub struct Surroundings {
     pub is_shared_service_down: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Pod {
-    pub ordinal: i32,
-    pub uid: String,
-    pub template: Template,
-    pub is_changed_by_us: bool,
-    pub created: i64,
-    pub state: PodState,
-    /// When it last turned ready or unready.
-    pub since: i64,
-    pub crashes: i32,
-    pub last_crash: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum PodState {
-    PullingImage,
-    Ready,
-    Electing,
-    Crashing,
-}
-
-impl Pod {
-    pub fn is_ready(&self) -> bool {
-        self.state == PodState::Ready
-    }
-
-    pub fn has_links(&self) -> bool {
-        !self.template.is_off() && !self.is_changed_by_us
-    }
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub created: i64,
     pub template: Template,
     pub has_succeeded: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub design: Design,
     pub uid: String,
@@ -134,6 +118,17 @@ pub struct Workload {
     pub deleted_by_us: Vec<i32>,
     /// For how many rounds it has had pods and no ready one.
     pub rounds_down: u32,
+    /// Only its object says so. No test changes the template of a paused workload.
+    pub is_paused: bool,
+    pub available: usize,
+    /// Its controller wanted another pod, and the quota refused it.
+    pub is_over_quota: bool,
+    /// When its controller last saw it finished, or getting on.
+    pub last_progress_at: i64,
+    pub has_stalled: bool,
+    /// Merge patches of the object and of its container.
+    pub object_patches: Vec<Value>,
+    pub container_patches: Vec<Value>,
 }
 
 impl Workload {
@@ -145,7 +140,7 @@ impl Workload {
             generation: 0,
             observed_generation: 0,
             replicas: if design.kind == Kind::StatefulSet { 3 } else { 2 },
-            template: Template::default(),
+            template: Template { program: design.program, ..Template::default() },
             completed_template: None,
             changed_annotation: None,
             retry_annotation: None,
@@ -158,7 +153,19 @@ impl Workload {
             has_had_trouble: false,
             deleted_by_us: Vec::new(),
             rounds_down: 0,
+            is_paused: false,
+            available: 0,
+            is_over_quota: false,
+            last_progress_at: 0,
+            has_stalled: false,
+            object_patches: Vec::new(),
+            container_patches: Vec::new(),
         }
+    }
+
+    /// The owner writes the whole object, so our annotation and our ownership go too.
+    pub fn with_owners_field(self, field: Option<bool>) -> Self {
+        Self { template: Template { field, ..self.template }, changed_annotation: None, we_own_field: false, ..self }
     }
 
     pub fn has_our_false(&self) -> bool {
@@ -184,29 +191,28 @@ impl Workload {
         (crashing > 0 && crashing * 2 >= new_pods().count()) || self.jobs.last().is_some_and(|job| !job.has_succeeded)
     }
 
-    fn crashes(&self, has_links: bool, age: i64, surroundings: Surroundings) -> bool {
-        match self.design.program {
-            Program::NeedsLinkUnseen if !has_links => true,
-            Program::NeedsLinkLater if !has_links && age >= LATER_SECONDS => true,
-            Program::Collides | Program::ReadsBareName if has_links && surroundings.has_db => true,
-            Program::Indifferent | Program::NamesLink if surroundings.is_shared_service_down => true,
-            _ => has_links && surroundings.is_over_limit,
-        }
-    }
-
     /// One round of the workload's controller and of the kubelet.
     pub fn reconcile(&mut self, surroundings: Surroundings, now: i64) {
+        let is_new_spec = self.observed_generation != self.generation;
         self.observed_generation = self.generation;
         self.observed_revisions = self.revisions.len();
         self.pods.retain(|pod| pod.ordinal < self.replicas);
-        for index in 0..self.pods.len() {
-            self.pods[index] = self.run(self.pods[index].clone(), surroundings, now);
+        for pod in &mut self.pods {
+            pod.run(self.design.start_seconds, surroundings, now);
         }
         match self.design.kind {
-            Kind::Deployment => self.reconcile_deployment(surroundings, now),
-            Kind::CronJob => self.run_job(surroundings, now),
-            _ => self.reconcile_stateful_set(surroundings, now),
+            Kind::CronJob => self.run_job_if_due(surroundings, now),
+            Kind::StatefulSet => self.reconcile_stateful_set(surroundings, now),
+            Kind::DaemonSet => self.reconcile_daemon_set(surroundings, now),
+            _ => self.reconcile_deployment(surroundings, now),
         }
+
+        let available = self.pods.iter().filter(|pod| self.is_available(pod, now)).count();
+        if is_new_spec || available != self.available || !self.has_old_pods() {
+            self.last_progress_at = now;
+        }
+        self.available = available;
+        self.has_stalled = now - self.last_progress_at > PROGRESS_DEADLINE_SECONDS + self.design.min_ready_seconds;
         let has_started =
             |ordinal: i32| self.pods.iter().any(|pod| pod.ordinal == ordinal && pod.state != PodState::PullingImage);
         self.deleted_by_us.retain(|ordinal| *ordinal < self.replicas && !has_started(*ordinal));
@@ -216,33 +222,47 @@ impl Workload {
         self.has_had_trouble |= has_unready_pod || self.is_failing();
     }
 
-    /// A container gets the links of today's Services each time that it starts, and keeps them while it runs.
-    fn run(&self, pod: Pod, surroundings: Surroundings, now: i64) -> Pod {
-        let as_it_started = Surroundings { has_db: false, is_over_limit: false, ..surroundings };
-        let is_running = matches!(pod.state, PodState::Ready | PodState::Electing);
-        let surroundings = if is_running { as_it_started } else { surroundings };
-        if pod.state == PodState::PullingImage && surroundings.is_registry_down {
-            pod
-        } else if self.crashes(pod.has_links(), now - pod.created, surroundings) {
-            let since = if pod.is_ready() { now } else { pod.since };
-            Pod { state: PodState::Crashing, crashes: pod.crashes + 1, last_crash: now, since, ..pod }
-        } else if pod.is_ready() {
-            pod
-        } else {
-            Pod { state: PodState::Ready, since: now, ..pod }
-        }
+    fn is_available(&self, pod: &Pod, now: i64) -> bool {
+        pod.is_ready() && now - pod.since >= self.design.min_ready_seconds
     }
 
-    /// Old pods that serve stay until the new ones are ready.
+    /// Old pods that serve go only as far as enough pods stay available.
     fn reconcile_deployment(&mut self, surroundings: Surroundings, now: i64) {
-        let template = self.template;
+        let (template, replicas) = (self.template, self.replicas as usize);
+        let (surge, max_unavailable) = match self.design.max_surge {
+            Some(surge) => (surge, self.design.max_unavailable),
+            None => (usize::MAX, 0),
+        };
+        self.pods.retain(|pod| pod.template == template || pod.is_ready());
+        self.is_over_quota = false;
         for ordinal in 0..self.replicas {
-            if !self.pods.iter().any(|pod| pod.ordinal == ordinal && pod.template == template) {
+            let exists = self.pods.iter().any(|pod| pod.ordinal == ordinal && pod.template == template);
+            if exists || self.pods.len() >= replicas.saturating_add(surge) {
+                continue;
+            }
+            if self.design.pod_quota.is_some_and(|quota| self.pods.len() >= quota) {
+                self.is_over_quota = true;
+            } else {
                 self.start_pod(ordinal, surroundings, now);
             }
         }
-        let are_new_pods_ready = self.pods.iter().all(|pod| pod.template != template || pod.is_ready());
-        self.pods.retain(|pod| pod.template == template || (pod.is_ready() && !are_new_pods_ready));
+        let available = self.pods.iter().filter(|pod| self.is_available(pod, now)).count();
+        let spare = (available + max_unavailable).saturating_sub(replicas);
+        self.pods.extract_if(.., |pod| pod.template != template).take(spare).for_each(drop);
+    }
+
+    /// Each node has one pod. An old one that is not ready is replaced at once.
+    fn reconcile_daemon_set(&mut self, surroundings: Surroundings, now: i64) {
+        let template = self.template;
+        self.pods.retain(|pod| pod.template == template || pod.is_ready());
+        let available = self.pods.iter().filter(|pod| self.is_available(pod, now)).count();
+        let spare = (available + self.design.max_unavailable).saturating_sub(self.replicas as usize);
+        self.pods.extract_if(.., |pod| pod.template != template).take(spare).for_each(drop);
+        for ordinal in 0..self.replicas {
+            if !self.pods.iter().any(|pod| pod.ordinal == ordinal) {
+                self.start_pod(ordinal, surroundings, now);
+            }
+        }
     }
 
     /// Pods are replaced from the highest ordinal down, and none while `maxUnavailable` are unready.
@@ -267,35 +287,44 @@ impl Workload {
     fn hold_election(&mut self, now: i64) {
         for pod in &mut self.pods {
             if self.design.program == Program::HoldsElections && pod.is_ready() && pod.created < now {
-                (pod.state, pod.since) = (PodState::Electing, now);
+                pod.enter(PodState::Unready, now);
             }
         }
     }
 
     fn start_pod(&mut self, ordinal: i32, surroundings: Surroundings, now: i64) {
         let template = self.completed_template.filter(|_| ordinal < self.design.partition).unwrap_or(self.template);
-        let pod = Pod {
+        let mut pod = Pod {
             ordinal,
             uid: format!("{}-{ordinal}-{now}", self.uid),
             template,
             is_changed_by_us: self.webhook_changes_pods && template.field.is_none(),
             created: now,
-            state: PodState::PullingImage,
+            state: if self.design.dead_node == Some(ordinal) { PodState::OnDeadNode } else { PodState::PullingImage },
             since: now,
+            started: now,
             crashes: 0,
             last_crash: 0,
+            injected_symptom: None,
         };
-        self.pods.push(self.run(pod, surroundings, now));
+        pod.run(self.design.start_seconds, surroundings, now);
+        self.pods.push(pod);
     }
 
-    /// A Job runs every half minute and ends at once. As by default, the last of each outcome is kept.
-    fn run_job(&mut self, surroundings: Surroundings, now: i64) {
-        if self.jobs.last().is_none_or(|last| now >= last.created + 30) {
-            // Its Jobs don't mind the level, so that they fail only for want of a link.
-            let has_succeeded =
-                !self.crashes(!self.template.is_off(), 0, Surroundings { is_over_limit: false, ..surroundings });
-            self.jobs.retain(|job| job.has_succeeded != has_succeeded);
-            self.jobs.push(Job { created: now, template: self.template, has_succeeded });
+    fn run_job_if_due(&mut self, surroundings: Surroundings, now: i64) {
+        if let Some(gap) = self.design.seconds_between_jobs
+            && self.jobs.last().is_none_or(|last| now >= last.created + gap)
+        {
+            self.run_job(surroundings, now);
         }
+    }
+
+    /// A Job ends at once. As by default, the last of each outcome is kept.
+    pub fn run_job(&mut self, surroundings: Surroundings, now: i64) {
+        // Its Jobs don't mind the level, so that they fail only for want of a link.
+        let surroundings = Surroundings { is_over_limit: false, ..surroundings };
+        let has_succeeded = self.template.program.symptom(!self.template.is_off(), 0, surroundings).is_none();
+        self.jobs.retain(|job| job.has_succeeded != has_succeeded);
+        self.jobs.push(Job { created: now, template: self.template, has_succeeded });
     }
 }

@@ -1,4 +1,4 @@
-//! The cluster, its owners and the operator together, moved on one step at a time.
+//! The cluster, its owners and the operator of a random history, moved on one step at a time.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,11 +6,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, Fault, item_of};
-use super::operator::{FakeClock, Operator};
+use super::api_server::item_of;
+use super::cluster::{Cluster, Fault, ObjectKey};
+use super::manifests::{Manifest, NAMESPACE, OPERATORS_NAMESPACE, namespace, policy, service_with_ports};
+use super::operator::{FakeClock, Flags, Operator};
+use super::pod::Program;
 use super::promises::Record;
-use super::workload::{Design, Program, Template, Workload};
-use crate::api::ledger::{Change, Failure, FailureCause, LedgerEntry, Migration, Undo};
+use super::scenario::seconds;
+use super::workload::{Design, Template, Workload};
+use crate::api::ledger::{Change, Failure, FailureCause, Hold, Ledger, LedgerEntry, Migration, Undo};
 use crate::api::policy::{Kind, Mode};
 use crate::api::{BRAKE, RESTORED_FOR_DEPENDENCY, changed_at};
 use crate::ingest::workload_object;
@@ -37,7 +41,7 @@ pub const DESIGNS: [Design; 17] = [
     Design { max_unavailable: 2, ..Design::new("hidden-parallel", Kind::StatefulSet, Program::NeedsLinkUnseen) },
     Design { max_unavailable: 2, ..Design::new("quorum-parallel", Kind::StatefulSet, Program::HoldsElections) },
     Design::new("bare", Kind::Deployment, Program::ReadsBareName),
-    Design::new("nightly", Kind::CronJob, Program::NeedsLinkUnseen),
+    Design { seconds_between_jobs: Some(30), ..Design::new("nightly", Kind::CronJob, Program::NeedsLinkUnseen) },
     Design { is_owned: true, ..Design::new("owned", Kind::Deployment, Program::Indifferent) },
     Design { is_owned: true, ..Design::new("owned-hidden", Kind::Deployment, Program::NeedsLinkUnseen) },
 ];
@@ -66,8 +70,7 @@ pub enum Step {
     DeliverPods,
     DeliverWorkloads,
     Pass(Fault),
-    /// The operator restarts on the report as release 0.1.0 would have stored it.
-    Upgrade,
+    RestartOperator,
     /// Everything runs with no faults until it comes to rest, which must be in a good state.
     Settle,
 }
@@ -97,29 +100,34 @@ pub struct World {
 }
 
 fn reduced(workload: &Workload) -> inventory::workload::Workload {
-    let inventory::Record::Workload(reduced) = item_of(&workload.object()).1.record else { unreachable!() };
+    let inventory::Record::Workload(reduced) = item_of(&workload.object()).record else { unreachable!() };
     *reduced
 }
 
-/// A Service that is not wanted is made headless, which gives no links.
-fn service(name: &str, ports: u16, gives_links: bool) -> Value {
-    let ports = Value::from_iter((1..=ports).map(|port| json!({"port": port})));
-    let spec = json!({"clusterIP": if gives_links { "10.0.0.1" } else { "None" }, "ports": ports});
-    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "shop", "name": name}, "spec": spec})
+fn start_operator(cluster: &Rc<RefCell<Cluster>>, clock: &Arc<FakeClock>) -> Operator {
+    // The Service `large` alone takes the namespace over this limit.
+    Operator::start(cluster.clone(), clock.clone(), Flags { exec_limit: 36 << 10, ..Flags::default() })
+}
+
+/// A workload's entry in the stored ledger.
+fn stored_entry(cluster: &Cluster, uid: &str) -> Option<LedgerEntry> {
+    serde_json::from_value::<Ledger>(cluster.report(NAMESPACE)?["ledger"].clone()).unwrap().entries.remove(uid)
 }
 
 impl World {
     /// Every workload is serving with links on, under `Enforce`.
     pub fn new() -> Self {
-        let workloads = DESIGNS.map(|design| Workload::new(design, design.name.into()));
         let mut cluster = Cluster::default();
-        cluster.workloads = workloads.to_vec();
-        cluster.records = vec![Record::default(); DESIGNS.len()];
-        for (index, workload) in workloads.into_iter().enumerate() {
-            cluster.store_spec(index, workload);
+        for name in [NAMESPACE, OPERATORS_NAMESPACE] {
+            cluster.store(namespace(name));
+        }
+        for design in DESIGNS {
+            cluster.add_workload(Workload::new(design, design.name.into()));
+            cluster.records.push(Record::default());
         }
         let (cluster, clock) = (Rc::new(RefCell::new(cluster)), Arc::new(FakeClock::new()));
-        let mut world = Self { operator: Operator::start(cluster.clone(), clock.clone()), cluster, clock, lag: 0 };
+        let mut world = Self { operator: start_operator(&cluster, &clock), cluster, clock, lag: 0 };
+        world.update_services();
         world.step(Step::Tick);
         world.step(Step::Policy(Some(Mode::Enforce)));
         world.restart_operator();
@@ -131,23 +139,23 @@ impl World {
             Step::Owner(index, edit) => self.edit(index, edit),
             Step::ToggleDb => {
                 self.cluster.borrow_mut().surroundings.has_db ^= true;
-                self.deliver_services();
+                self.update_services();
             }
             Step::ToggleOverLimit => {
                 self.cluster.borrow_mut().surroundings.is_over_limit ^= true;
                 self.cluster.borrow_mut().was_ever_over_limit = true;
-                self.deliver_services();
+                self.update_services();
             }
             Step::ToggleRegistry => self.cluster.borrow_mut().surroundings.is_registry_down ^= true,
             Step::ToggleSharedService => self.cluster.borrow_mut().surroundings.is_shared_service_down ^= true,
             Step::ChangeOtherWebhook => self.cluster.borrow_mut().stamp += 1,
             Step::Brake(is_pulled) => {
-                self.cluster.borrow_mut().is_braked = is_pulled;
-                self.deliver_brake();
+                let annotations = json!({BRAKE: is_pulled.to_string()});
+                self.store(namespace(OPERATORS_NAMESPACE).with(json!({"metadata": {"annotations": annotations}})));
             }
             Step::Policy(mode) => self.set_policy(mode),
             Step::Tick => {
-                self.clock.advance(6);
+                self.clock.advance(seconds(6));
                 self.review_owned_pods();
                 self.cluster.borrow_mut().run_controllers(self.clock.now().second());
                 self.lag += 1;
@@ -156,17 +164,14 @@ impl World {
                 }
             }
             Step::Deliver => {
-                self.deliver_workloads();
-                self.deliver_pods();
+                self.operator.watch_workloads();
+                self.operator.watch_pods();
                 self.lag = 0;
             }
-            Step::DeliverPods => self.deliver_pods(),
-            Step::DeliverWorkloads => self.deliver_workloads(),
+            Step::DeliverPods => self.operator.watch_pods(),
+            Step::DeliverWorkloads => self.operator.watch_workloads(),
             Step::Pass(fault) => self.pass(fault),
-            Step::Upgrade => {
-                self.drop_newer_fields_from_ledger();
-                self.restart_operator();
-            }
+            Step::RestartOperator => self.restart_operator(),
             Step::Settle => self.settle(),
         }
     }
@@ -178,11 +183,11 @@ impl World {
         self.step(Step::Brake(false));
         let mut quiet_rounds = 0;
         for _ in 0..400 {
-            let writes = self.cluster.borrow().writes;
+            let writes = self.cluster.borrow().writes.len();
             for step in [Step::Tick, Step::Deliver, Step::Pass(Fault::None)] {
                 self.step(step);
             }
-            quiet_rounds = if self.cluster.borrow().writes == writes { quiet_rounds + 1 } else { 0 };
+            quiet_rounds = if self.cluster.borrow().writes.len() == writes { quiet_rounds + 1 } else { 0 };
             let (ledger, mut cluster) = (self.operator.ledger(), self.cluster.borrow_mut());
             if quiet_rounds < QUIET_ROUNDS {
                 continue;
@@ -197,7 +202,7 @@ impl World {
                 cluster.surroundings.is_shared_service_down = false;
                 cluster.surroundings.has_db = false;
                 drop(cluster);
-                self.deliver_services();
+                self.update_services();
             }
         }
         panic!("it never settles: {:?}", self.operator.ledger());
@@ -206,7 +211,9 @@ impl World {
     fn pass(&mut self, fault: Fault) {
         self.excuse_removals_that_look_like_ours();
         self.cluster.borrow_mut().fault = fault;
-        let outcome = self.operator.run_pass_if_due();
+        let outcome = self.operator.run_due_passes();
+        let left_to_others = self.operator.context.budget.lock().allowance("other").available.slots;
+        assert!(left_to_others >= 9, "a namespace holds no more of the cluster's slots than its maxConcurrent");
         self.cluster.borrow_mut().fault = Fault::None;
         if outcome.is_err() {
             self.restart_operator();
@@ -232,65 +239,42 @@ impl World {
     }
 
     fn restart_operator(&mut self) {
-        self.operator = Operator::start(self.cluster.clone(), self.clock.clone());
-        self.operator
-            .see(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "uid": "shop"}}));
-        self.deliver_services();
-        self.deliver_brake();
-        self.step(Step::Deliver);
-        let cluster = self.cluster.borrow();
-        for object in cluster.policy.iter().chain(&cluster.report) {
-            self.operator.see(object);
-        }
+        self.operator = start_operator(&self.cluster, &self.clock);
+        self.lag = 0;
     }
 
-    fn deliver_brake(&self) {
-        let annotations = json!({BRAKE: self.cluster.borrow().is_braked.to_string()});
-        let metadata = json!({"name": "operator", "uid": "operator", "annotations": annotations});
-        self.operator.see(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+    /// Stores an object, which the operator sees at once. It knows its own report only from the replies to its writes.
+    fn store(&mut self, object: Value) {
+        let key = self.cluster.borrow_mut().store(object);
+        self.operator.watch_objects(|resource| resource == key.resource);
     }
 
     /// Publishes that every workload's image names a link of the Service `db`.
-    pub fn publish_images(&self) {
-        for workload in &self.cluster.borrow().workloads {
-            let reference = format!("app:{}", workload.template.image);
-            let names = json!([{"prefix": "DB", "suffix": "_SERVICE_HOST", "form": "Word", "file": "/app"}]);
-            self.operator.see(&json!({
-                "apiVersion": "servicelinks.dev/v1alpha1",
-                "kind": "ServiceLinkImage",
-                "metadata": {"namespace": "shop", "name": crate::api::image::object_name(&reference)},
-                "spec": {"reference": reference, "read": "Whole", "names": names},
-            }));
+    pub fn publish_images(&mut self) {
+        let reference = format!("app:{}", Template::default().image);
+        let names = json!([{"prefix": "DB", "suffix": "_SERVICE_HOST", "form": "Word", "file": "/app"}]);
+        self.store(json!({
+            "apiVersion": "servicelinks.dev/v1alpha1",
+            "kind": "ServiceLinkImage",
+            "metadata": {"name": crate::api::image::object_name(&reference)},
+            "spec": {"reference": reference, "read": "Whole", "names": names},
+        }));
+    }
+
+    /// A Service that is not wanted is made headless, which gives no links.
+    fn update_services(&mut self) {
+        let wanted = self.cluster.borrow().surroundings;
+        for (name, ports, gives_links) in [("db", 1, wanted.has_db), ("large", 40, wanted.is_over_limit)] {
+            let address = if gives_links { "10.0.0.1" } else { "None" };
+            self.store(service_with_ports(name, ports).with_spec(json!({"clusterIP": address})));
         }
-    }
-
-    fn deliver_services(&self) {
-        let services = self.cluster.borrow().surroundings;
-        self.operator.see(&service("db", 1, services.has_db));
-        self.operator.see(&service("large", 40, services.is_over_limit));
-    }
-
-    fn deliver_workloads(&self) {
-        for workload in &self.cluster.borrow().workloads {
-            let seen = |namespace: &inventory::Namespace| {
-                namespace.workload(workload.design.kind, workload.design.name).map(|seen| seen.resource_version)
-            };
-            if self.operator.context.with_namespace("shop", seen).flatten() != Some(workload.resource_version) {
-                self.operator.see(&workload.object());
-            }
-        }
-    }
-
-    fn deliver_pods(&mut self) {
-        let objects = self.cluster.borrow().workloads.iter().flat_map(Workload::pods_and_their_owners).collect();
-        self.operator.see_pods_and_owners(objects);
     }
 
     /// Asks the webhook what it would do with the pods that the owned workloads make in this tick.
     fn review_owned_pods(&self) {
         let context = &self.operator.context;
         let inventory = context.cache.inventory.read();
-        let admission = Admission::new(&inventory, "shop", &context.options.settings, context.now().second());
+        let admission = Admission::new(&inventory, NAMESPACE, &context.options.settings, context.now().second());
         for workload in self.cluster.borrow_mut().workloads.iter_mut().filter(|workload| workload.design.is_owned) {
             let object = json!({"metadata": workload.pod_metadata(workload.template), "spec": {"containers": []}});
             let object = workload_object(Kind::Pod, &object).unwrap();
@@ -302,32 +286,23 @@ impl World {
         }
     }
 
-    fn set_policy(&self, mode: Option<Mode>) {
-        let mut cluster = self.cluster.borrow_mut();
-        let version = cluster.next_version();
-        cluster.policy = mode.map(|mode| {
-            let rollout = json!({"soakSeconds": 10, "probationSeconds": 60, "progressDeadlineSeconds": 30, "maxFailures": 9, "downtime": "Allow"});
-            json!({
-                "apiVersion": "servicelinks.dev/v1alpha1",
-                "kind": "ServiceLinkPolicy",
-                "metadata": {"namespace": "shop", "name": "p", "uid": "p", "generation": version, "resourceVersion": version.to_string()},
-                "spec": {"mode": mode, "images": "Optional", "kinds": Kind::ALL, "rollout": rollout},
-            })
-        });
-        match &cluster.policy {
-            Some(policy) => self.operator.see(policy),
-            None => self.operator.context.cache.remove(Resource::Policy, "shop", "p", version),
+    fn set_policy(&mut self, mode: Option<Mode>) {
+        let generation = self.cluster.borrow_mut().next_version();
+        let rollout = json!({"soakSeconds": 10, "probationSeconds": 60, "progressDeadlineSeconds": 30, "maxFailures": 9, "downtime": "Allow"});
+        let spec = json!({"mode": mode, "kinds": Kind::ALL, "rollout": rollout});
+        let policy = policy("Audit").with(json!({"metadata": {"generation": generation}, "spec": spec}));
+        if mode.is_some() {
+            self.store(policy);
+        } else {
+            self.cluster.borrow_mut().objects.remove(&ObjectKey::of(&policy));
+            self.operator.watch_objects(|resource| resource == Resource::Policy);
         }
     }
 
-    fn drop_newer_fields_from_ledger(&self) {
-        let Some(report) = &mut self.cluster.borrow_mut().report else { return };
-        for entry in report["ledger"]["entries"].as_object_mut().unwrap().values_mut() {
-            entry.as_object_mut().unwrap().remove("previous");
+    fn edit(&mut self, index: usize, edit: Edit) {
+        if let Edit::Recreate(_) = edit {
+            self.operator.watch_objects(|resource| resource == Resource::Report);
         }
-    }
-
-    fn edit(&self, index: usize, edit: Edit) {
         let mut cluster = self.cluster.borrow_mut();
         let old = cluster.workloads[index].clone();
         let (mut new, mut record) = (old.clone(), cluster.records[index]);
@@ -335,11 +310,11 @@ impl World {
         match edit {
             Edit::TakeOurFieldOut if !old.has_our_false() => return,
             Edit::TakeOurFieldOut => {
-                new = with_owners_field(new, None);
+                new = new.with_owners_field(None);
                 record = Record { was_taken_out: true, ..taken_over };
             }
             Edit::SetField(value) => {
-                new = with_owners_field(new, Some(value));
+                new = new.with_owners_field(Some(value));
                 record = taken_over;
             }
             Edit::Scale(replicas) => {
@@ -364,12 +339,10 @@ impl World {
             Edit::Recreate(_) => {
                 new = Workload::new(old.design, format!("{}-{}", old.design.name, cluster.next_version()));
                 // A hold is inherited once it is stored with its name, and the watch has delivered that.
-                if let Some(report) = &cluster.report {
-                    self.operator.see(report);
-                }
-                let stored = cluster.stored_entry(index);
-                let is_held =
-                    stored["workload"].is_string() && (stored["phase"] == "RolledBack" || stored["phase"] == "Removed");
+                let is_held = stored_entry(&cluster, &old.uid).is_some_and(|entry| {
+                    entry.workload.is_some()
+                        && matches!(entry.migration, Migration::Held(Hold::RolledBack(_) | Hold::RemovedByOwner))
+                });
                 record = Record {
                     was_taken_out: is_held && record.was_taken_out,
                     was_tried: is_held && record.was_tried,
@@ -380,7 +353,7 @@ impl World {
         }
         // If the other webhook changed the template inside our patch, and this edit comes before that is stored,
         // nothing tells our rollout from a release any more.
-        if cluster.stored_entry(index)["template"] != format!("{:016x}", reduced(&old).template_hash) {
+        if stored_entry(&cluster, &old.uid).is_none_or(|entry| entry.template_hash != reduced(&old).template_hash) {
             record.is_our_rollout = false;
         }
         if new.template.stamp != cluster.stamp {
@@ -403,10 +376,8 @@ impl World {
                 new.changed_annotation = Some(changed_at(self.clock.now().wall));
             }
             Decision::Restore(AdmissionCause::Dependency) => {
-                new = Workload {
-                    changed_annotation: Some(RESTORED_FOR_DEPENDENCY.into()),
-                    ..with_owners_field(new, None)
-                };
+                new = new.with_owners_field(None);
+                new.changed_annotation = Some(RESTORED_FOR_DEPENDENCY.into());
                 cluster.records[index].was_tried = false;
             }
             Decision::Restore(_) | Decision::NeedsRevisions => {
@@ -419,7 +390,7 @@ impl World {
     fn review(&self, new: &Workload, old: Option<&Workload>) -> Decision {
         let context = &self.operator.context;
         let inventory = context.cache.inventory.read();
-        let Some(admission) = Admission::new(&inventory, "shop", &context.options.settings, context.now().second())
+        let Some(admission) = Admission::new(&inventory, NAMESPACE, &context.options.settings, context.now().second())
         else {
             return Decision::Abstain;
         };
@@ -432,15 +403,5 @@ impl World {
         };
         let revisions: Vec<_> = (1..).zip(&old.revisions).map(revision).collect();
         admission.update(&reduced(new), &reduced(old), Some(&revisions))
-    }
-}
-
-/// The owner writes the whole object, so our annotation and our ownership go too.
-fn with_owners_field(workload: Workload, field: Option<bool>) -> Workload {
-    Workload {
-        template: Template { field, ..workload.template },
-        changed_annotation: None,
-        we_own_field: false,
-        ..workload
     }
 }

@@ -18,7 +18,7 @@ use crate::policy::Settings;
 use crate::report::Summary;
 
 pub struct Cache {
-    clock: Arc<dyn Clock>,
+    pub clock: Arc<dyn Clock>,
     pub inventory: RwLock<Inventory>,
     /// The latest summary of each namespace. Only the leader has any, so sums over replicas don't double.
     pub summaries: RwLock<BTreeMap<Str, Arc<Summary>>>,

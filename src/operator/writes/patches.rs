@@ -52,7 +52,7 @@ impl<A: ApiServer> Pass<'_, A> {
             backlog.has_room()
         };
         while !has_room() && !self.is_step_out_of_time(started) {
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            self.context.cache.clock.sleep(Duration::from_millis(50)).await;
         }
     }
 

@@ -26,7 +26,7 @@ use super::cluster::Fault;
 use super::manifests::*;
 use super::modes::{scenario, scenario_with_crashes};
 use super::scenario::{Scenario, minutes, seconds};
-use super::workload::{Program, Symptom};
+use super::pod::{Program, Symptom};
 
 #[track_caller]
 fn assert_contains(text: &str, part: &str) {
