@@ -122,7 +122,15 @@ fn release_ownership(env: &TestEnv, object: &str) {
 
 /// Makes an entry's clocks as old now as they were when they were recorded.
 fn moved_in_time(mut entry: Value, seconds: i64) -> Value {
-    for field in ["/run/since", "/run/progressAt", "/run/readySince", "/probation/since", "/goneSince"] {
+    for field in [
+        "/run/since",
+        "/run/progressAt",
+        "/run/readySince",
+        "/run/shortSince",
+        "/probation/since",
+        "/previous/probation/since",
+        "/goneSince",
+    ] {
         if let Some(time) = entry.pointer_mut(field) {
             *time = (time.as_i64().unwrap() + seconds).into();
         }

@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -441,18 +440,6 @@ impl TestEnv {
         }
         let versions = list["items"].items().iter().map(|item| item["metadata"]["resourceVersion"].text());
         versions.map(|version| version.parse().unwrap()).max().unwrap_or(0)
-    }
-
-    /// This waits a fixed time. Use `wait_until_planned`.
-    #[track_caller]
-    pub fn force_passes(&self, operator: &Operator) {
-        let started = Instant::now();
-        while started.elapsed() < Duration::from_millis(1500) {
-            let passes = operator.metric("reconciles_total").unwrap_or_default();
-            let stamp = jiff::Timestamp::now().as_microsecond().to_string();
-            self.patch(&format!("Namespace/{}", self.name), json!({"metadata": {"labels": {"touched": stamp}}}));
-            operator.wait_for_metric_above("reconciles_total", passes);
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The operator starts on what commit 6dbbb75 stored, in every phase of its ledger. Nothing that had
+//! The operator starts on what each earlier release stored, in every phase of its ledger. Nothing that had
 //! been patched restarts again, every hold stands, and each open rollout is seen through.
 //!
 //! If one of these tests fails, the change would break an upgrade. Never record its fixture again.
@@ -25,15 +25,15 @@ impl Upgrade {
     }
 
     fn start_with_flags(recording: &str, flags: &str) -> Self {
-        Self::start_as(recording, recording, flags)
+        Self::start_as(recording, &recording.replace('/', "-"), flags)
     }
 
     /// Tests that share a recording each need a `name` of their own.
     fn start_as(recording: &str, name: &str, flags: &str) -> Self {
         let env = TestEnv::new(&format!("upgrade-{name}"));
         let stored = recording::replay(&env, recording);
-        let operator = env.start_operator(flags);
-        env.force_passes(&operator);
+        let operator = env.start_operator(&format!("--log-level debug {flags}"));
+        env.wait_until_planned(&operator);
         // An operator that can't read a ledger leaves everything as it is, which must not pass for success.
         // The edit makes it write the policy's status, so that the recorded status is not what is read.
         env.patch_policy(json!({"priority": 1}));
@@ -46,15 +46,13 @@ impl Upgrade {
         Self { env, operator, stored }
     }
 
-    /// Asserts that these fields of every ledger entry are still as they were recorded.
+    /// Asserts that every entry still holds the recorded values at these paths, in whatever format it is stored now.
     #[track_caller]
-    fn assert_entries_keep(&self, fields: &[&str]) {
+    fn assert_entries_keep(&self, paths: &[&str]) {
         let entries = self.env.report()["ledger"]["entries"].take();
-        for (uid, stored) in &self.stored {
-            // A restore that has been sent still has the reason of the state before it, which nothing reads again.
-            let has_spent_reason = stored["phase"] == "Restoring" && stored["run"]["patched"] == true;
-            for field in fields.iter().filter(|field| !has_spent_reason || **field != "reason") {
-                assert_eq!(entries[uid][field], stored[field], "the {field} of {stored} changed: {}", entries[uid]);
+        for (key, stored) in &self.stored {
+            for value in paths.iter().filter_map(|path| stored.pointer(path)) {
+                assert_contains(&entries[key].to_string(), &value.to_string());
             }
         }
     }
@@ -63,7 +61,14 @@ impl Upgrade {
     /// nothing, and has moved no entry on.
     #[track_caller]
     fn assert_undisturbed(&self, states: &[(&str, &str)]) {
-        self.assert_entries_keep(&["phase", "template", "reason", "detail", "retries"]);
+        self.assert_entries_keep(&["/template", "/workload", "/goneSince", "/probation"]);
+        let entries = self.env.report()["ledger"]["entries"].take();
+        for (key, stored) in &self.stored {
+            assert_eq!(entries[key]["retries"], stored["retries"], "{key}");
+        }
+        let mut transitions = self.operator.log_lines();
+        transitions.retain(|line| line["message"] == "transition");
+        assert_eq!(transitions, [Value::Null; 0]);
         self.env.wait_for_states(states);
         self.env.proxy.assert_no_restarts();
     }
@@ -73,12 +78,12 @@ impl Upgrade {
     #[track_caller]
     fn assert_ends<const N: usize>(&self, object: &str, state: &str, links: Option<bool>, restarts: [&str; N]) {
         // No test changes a template, so a different hash can only come from a change in how it is computed.
-        self.assert_entries_keep(&["template"]);
+        self.assert_entries_keep(&["/template"]);
         let (_, name) = object.split_once('/').unwrap();
         self.env.wait_for_state(name, state);
         self.env.wait_for_rollout(object);
-        self.env.force_passes(&self.operator);
-        self.assert_entries_keep(&["template"]);
+        self.env.wait_until_planned(&self.operator);
+        self.assert_entries_keep(&["/template"]);
         assert_eq!(self.env.proxy.restarts(), restarts);
         let workload = self.env.get(object);
         assert_eq!(workload.links(), links);
@@ -104,7 +109,7 @@ impl Upgrade {
 
 #[test]
 fn finished_changes_are_left_as_they_are() {
-    let upgrade = Upgrade::start("changed");
+    let upgrade = Upgrade::start("6dbbb75/changed");
     upgrade.assert_undisturbed(&[
         ("verified", "Applied/Verified"),
         ("unverified", "Applied/Unverified"),
@@ -117,49 +122,51 @@ fn finished_changes_are_left_as_they_are() {
 
 #[test]
 fn a_workload_that_was_verified_does_not_go_on_probation() {
-    let Upgrade { env, operator, .. } = Upgrade::start_as("changed", "no-probation", "");
+    let Upgrade { env, operator, .. } = Upgrade::start_as("6dbbb75/changed", "no-probation", "");
     for pod in env.pods("verified") {
         fake_kubelet::crash_loop(&env.cluster, &pod);
     }
     // The watch delivers pods in order, so by this finding the operator has seen the crash loop.
     env.create([workload("Pod", "later").with_container(json!({"args": ["--port", "$LATER_PORT"]})), service("later")]);
     operator.wait_for_metric("namespace_collisions", 1.0);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     assert!(!env.wait_for_state("verified", "Applied/Verified").contains("on probation"));
     env.proxy.assert_no_restarts();
 }
 
 #[test]
 fn a_changed_workload_that_now_counts_as_a_dependent_is_not_restarted() {
-    let upgrade = Upgrade::start("wider-rule");
+    let upgrade = Upgrade::start("6dbbb75/wider-rule");
     upgrade.assert_undisturbed(&[("absent", "Applied/Verified"), ("optional", "Applied/Verified")]);
     assert_contains(&upgrade.env.wait_for_state("absent", "Applied/Verified"), "a link that no Service gives now");
 }
 
 #[test]
 fn a_hold_that_was_stored_with_no_name_survives_a_new_uid() {
-    let Upgrade { env, operator, .. } = Upgrade::start_as("held", "named-holds", "");
+    let Upgrade { env, operator, .. } = Upgrade::start_as("6dbbb75/held", "named-holds", "");
     env.wait_for_ledger("Deployment/removed");
     env.kubectl_with_input("replace --force -f -", &deployment("removed")).ok();
     env.wait_for_ledger(env.get("Deployment/removed")["metadata"]["uid"].text());
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     env.wait_for_state("removed", "RemovedByOwner");
     env.proxy.assert_no_restarts();
 }
 
 #[test]
 fn a_rollback_and_an_owners_removal_stay_held() {
-    Upgrade::start("held").assert_undisturbed(&[("rolled-back", "RolledBack/Crashed"), ("removed", "RemovedByOwner")]);
+    let upgrade = Upgrade::start("6dbbb75/held");
+    upgrade.assert_undisturbed(&[("rolled-back", "RolledBack/Crashed"), ("removed", "RemovedByOwner")]);
+    upgrade.assert_entries_keep(&["/detail"]);
 }
 
 #[test]
 fn a_failed_restore_stays_held() {
-    Upgrade::start("restore-failed").assert_undisturbed(&[("web", "RolledBack/Crashed")]);
+    Upgrade::start("6dbbb75/restore-failed").assert_undisturbed(&[("web", "RolledBack/Crashed")]);
 }
 
 #[test]
 fn a_rollback_that_the_limit_prevented_is_still_owed() {
-    let upgrade = Upgrade::start_with_flags("still-down", "--exec-limit 128Ki");
+    let upgrade = Upgrade::start_with_flags("6dbbb75/still-down", "--exec-limit 128Ki");
     upgrade.assert_undisturbed(&[("web", "Applied/StillDown")]);
     upgrade.env.delete("Service/wide");
     upgrade.env.wait_for_state("web", "RolledBack/StillDown");
@@ -168,7 +175,7 @@ fn a_rollback_that_the_limit_prevented_is_still_owed() {
 
 #[test]
 fn a_finished_restore_is_not_taken_for_the_owners_removal() {
-    let upgrade = Upgrade::start("idle");
+    let upgrade = Upgrade::start("6dbbb75/idle");
     upgrade.assert_undisturbed(&[("web", "Compliant")]);
     upgrade.env.patch_policy(json!({"mode": "Enforce"}));
     upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
@@ -176,7 +183,7 @@ fn a_finished_restore_is_not_taken_for_the_owners_removal() {
 
 #[test]
 fn a_withdrawn_intent_waits_for_its_policy_and_is_then_sent_once() {
-    let upgrade = Upgrade::start("idle-queued");
+    let upgrade = Upgrade::start("6dbbb75/idle-queued");
     upgrade.assert_undisturbed(&[("web", "Pending/Suspended")]);
     upgrade.env.patch_policy(json!({"suspend": false}));
     upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
@@ -184,7 +191,7 @@ fn a_withdrawn_intent_waits_for_its_policy_and_is_then_sent_once() {
 
 #[test]
 fn an_owners_release_is_watched_to_its_end() {
-    let upgrade = Upgrade::start("released");
+    let upgrade = Upgrade::start("6dbbb75/released");
     upgrade.assert_undisturbed(&[("web", "Applied/Unverified")]);
     upgrade.let_pods_start(1);
     upgrade.env.end_soak();
@@ -193,17 +200,22 @@ fn an_owners_release_is_watched_to_its_end() {
 
 #[test]
 fn an_unsent_change_is_sent_once() {
-    Upgrade::start("disabling-intent").assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
+    Upgrade::start("6dbbb75/disabling-intent").assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
 }
 
 #[test]
 fn a_change_whose_reply_was_lost_is_not_sent_again() {
-    Upgrade::start("disabling-reply-lost").assert_ends("Deployment/web", "Applied/Verified", Some(false), NO_RESTARTS);
+    Upgrade::start("6dbbb75/disabling-reply-lost").assert_ends(
+        "Deployment/web",
+        "Applied/Verified",
+        Some(false),
+        NO_RESTARTS,
+    );
 }
 
 #[test]
 fn a_change_in_mid_rollout_keeps_its_slot_and_is_seen_through() {
-    let upgrade = Upgrade::start("disabling-mid-rollout");
+    let upgrade = Upgrade::start("6dbbb75/disabling-mid-rollout");
     upgrade.assert_undisturbed(&[("web", "RollingOut"), ("worker", "Pending/Queued")]);
     let mut links: Vec<_> = upgrade.env.pods("web").iter().map(Manifest::links).collect();
     links.sort();
@@ -216,26 +228,26 @@ fn a_change_in_mid_rollout_keeps_its_slot_and_is_seen_through() {
 
 #[test]
 fn a_change_in_its_soak_goes_on_soaking() {
-    let upgrade = Upgrade::start("disabling-soak");
+    let upgrade = Upgrade::start("6dbbb75/disabling-soak");
     upgrade.assert_undisturbed(&[("web", "RollingOut")]);
-    upgrade.assert_entries_keep(&["run"]);
+    upgrade.assert_entries_keep(&["/run/since", "/run/readySince"]);
     upgrade.env.end_soak();
     upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), NO_RESTARTS);
 }
 
 #[test]
 fn a_change_whose_pods_crashed_unseen_is_rolled_back() {
-    Upgrade::start("disabling-crashed").assert_ends("Deployment/web", "RolledBack/Crashed", None, ["web"]);
+    Upgrade::start("6dbbb75/disabling-crashed").assert_ends("Deployment/web", "RolledBack/Crashed", None, ["web"]);
 }
 
 #[test]
 fn an_unsent_restore_is_sent_once() {
-    Upgrade::start("restoring-intent").assert_ends("Deployment/web", "Compliant", None, ["web"]);
+    Upgrade::start("6dbbb75/restoring-intent").assert_ends("Deployment/web", "Compliant", None, ["web"]);
 }
 
 #[test]
 fn a_restore_in_its_soak_goes_on_soaking() {
-    let upgrade = Upgrade::start("restoring");
+    let upgrade = Upgrade::start("6dbbb75/restoring");
     upgrade.assert_undisturbed(&[("web", "RollingOut")]);
     upgrade.env.end_soak();
     upgrade.assert_ends("Deployment/web", "Compliant", None, NO_RESTARTS);
@@ -243,30 +255,98 @@ fn a_restore_in_its_soak_goes_on_soaking() {
 
 #[test]
 fn an_unsent_return_of_links_to_a_dependent_is_sent_once() {
-    Upgrade::start("returning-intent").assert_ends("Deployment/web", "Skipped/Dependent", None, ["web"]);
+    Upgrade::start("6dbbb75/returning-intent").assert_ends("Deployment/web", "Skipped/Dependent", None, ["web"]);
 }
 
 #[test]
 fn a_sent_return_of_links_to_a_dependent_is_seen_through() {
-    Upgrade::start("returning").assert_ends("Deployment/web", "Skipped/Dependent", None, NO_RESTARTS);
+    Upgrade::start("6dbbb75/returning").assert_ends("Deployment/web", "Skipped/Dependent", None, NO_RESTARTS);
 }
 
 #[test]
 fn an_unsent_rollback_is_sent_once() {
-    Upgrade::start("undoing-disable-intent").assert_ends("Deployment/web", "RolledBack/Crashed", None, ["web"]);
+    Upgrade::start("6dbbb75/undoing-disable-intent").assert_ends("Deployment/web", "RolledBack/Crashed", None, ["web"]);
 }
 
 #[test]
 fn a_sent_rollback_that_is_stuck_on_a_crashed_pod_is_seen_through() {
-    Upgrade::start("undoing-disable").assert_ends("StatefulSet/web", "RolledBack/Crashed", None, NO_RESTARTS);
+    Upgrade::start("6dbbb75/undoing-disable").assert_ends("StatefulSet/web", "RolledBack/Crashed", None, NO_RESTARTS);
 }
 
 #[test]
 fn an_unsent_undo_of_a_restore_is_sent_once() {
-    Upgrade::start("undoing-restore-intent").assert_ends("Deployment/web", "RolledBack/Crashed", Some(false), ["web"]);
+    Upgrade::start("6dbbb75/undoing-restore-intent").assert_ends(
+        "Deployment/web",
+        "RolledBack/Crashed",
+        Some(false),
+        ["web"],
+    );
 }
 
 #[test]
 fn a_sent_undo_of_a_restore_is_seen_through() {
-    Upgrade::start("undoing-restore").assert_ends("Deployment/web", "RolledBack/Crashed", Some(false), NO_RESTARTS);
+    Upgrade::start("6dbbb75/undoing-restore").assert_ends(
+        "Deployment/web",
+        "RolledBack/Crashed",
+        Some(false),
+        NO_RESTARTS,
+    );
+}
+
+#[test]
+fn a_probation_goes_on_and_can_still_end_in_a_rollback() {
+    let upgrade = Upgrade::start("18d0646/probation");
+    upgrade.assert_undisturbed(&[("web", "Applied/Verified")]);
+    for pod in upgrade.env.pods("web") {
+        fake_kubelet::crash_loop(&upgrade.env.cluster, &pod);
+    }
+    upgrade.assert_ends("Deployment/web", "RolledBack/Crashed", None, ["web"]);
+    assert_eq!(upgrade.env.report()["ledger"]["version"], 2);
+}
+
+#[test]
+fn a_soak_keeps_its_baseline_and_its_slot() {
+    let upgrade = Upgrade::start("18d0646/disabling-soak");
+    upgrade.assert_undisturbed(&[("web", "RollingOut"), ("worker", "Pending/Queued")]);
+    upgrade.env.end_soak();
+    upgrade.env.wait_for_state("worker", "Applied/Verified");
+    upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), ["worker"]);
+    upgrade.assert_entries_keep(&["/run/baseline"]);
+}
+
+#[test]
+fn an_unsent_restore_of_a_workload_on_probation_is_sent_once() {
+    Upgrade::start("18d0646/restoring-intent").assert_ends("Deployment/web", "Compliant", None, ["web"]);
+}
+
+#[test]
+fn each_kind_of_hold_stands_and_that_of_a_deleted_workload_is_inherited() {
+    let upgrade = Upgrade::start("18d0646/held");
+    upgrade.assert_undisturbed(&[
+        ("blocked", "RolledBack/Blocked"),
+        ("crashed", "RolledBack/Crashed"),
+        ("nightly", "RolledBack/JobFailed"),
+    ]);
+    upgrade.assert_entries_keep(&["/detail"]);
+    upgrade.env.deploy([deployment("deleted")]);
+    upgrade.env.wait_for_state("deleted", "RolledBack/Crashed");
+    upgrade.env.proxy.assert_no_restarts();
+}
+
+#[test]
+fn a_dependent_that_a_stored_image_result_shows_stays_one_though_the_result_is_deleted() {
+    let upgrade = Upgrade::start("18d0646/dependents");
+    upgrade.assert_undisturbed(&[("by-image", "Skipped/Dependent"), ("by-value", "Skipped/Dependent")]);
+    assert_contains(&upgrade.env.wait_for_state("by-image", "Skipped/Dependent"), "/app/main.py");
+    upgrade.env.kubectl("delete servicelinkimages --all");
+    let message = || upgrade.env.wait_for_state("by-image", "Skipped/Dependent");
+    wait_until("the result to be gone", message, |message| !message.contains("/app/main.py"));
+    upgrade.env.proxy.assert_no_restarts();
+}
+
+#[test]
+fn the_hold_on_pods_that_failed_is_kept() {
+    let upgrade = Upgrade::start("18d0646/pods-held");
+    upgrade.assert_undisturbed(&[]);
+    upgrade.assert_entries_keep(&["/detail"]);
 }

@@ -25,7 +25,7 @@ fn one_command_stops_new_changes_and_lets_an_open_one_finish() {
     operator.wait_for_metric("braked", 1.0);
     env.end_soak();
     env.wait_for_states(&[("a", "Applied/Verified"), ("b", "Pending/Suspended"), ("c", "Pending/Suspended")]);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     assert_eq!(env.proxy.restarts(), ["a"]);
 
     annotate_as_documented(&env, "servicelinks.dev/brake-");

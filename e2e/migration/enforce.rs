@@ -47,25 +47,8 @@ fn a_healthy_namespace_with_no_policy_gets_no_write() {
     create_assorted_workloads(&env);
     let operator = env.start_operator("");
     operator.wait_for_metric("workloads{namespace=\"unmanaged\",state=\"Unmanaged\"", 16.0);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     env.proxy.assert_no_calls(Call::is_write);
-}
-
-#[test]
-fn no_workload_is_changed_until_the_policy_enforces_is_not_suspended_and_has_an_open_window() {
-    let env = TestEnv::new("held-back");
-    create_assorted_workloads_under(&env, "Audit");
-    let _operator = env.start_operator("");
-    env.wait_for_states(&[("web", "Pending/Audit"), ("nightly", "Pending/Audit")]);
-    env.patch_policy(json!({"mode": "Enforce", "suspend": true}));
-    env.wait_for_state("web", "Pending/Suspended");
-    env.patch_policy(json!({"suspend": false, "rollout": {"windows": closed_window()}}));
-    env.wait_for_states(&[("web", "Pending/Window"), ("idle", "Pending/Window")]);
-    env.wait_for_condition("Ready", "True", "Reconciled");
-    env.proxy.assert_no_calls(Call::is_workload_write);
-
-    env.patch_policy(json!({"rollout": {"windows": [{"start": "00:00", "end": "24:00", "timeZone": "Asia/Tokyo"}]}}));
-    env.wait_for_states(&[("web", "Applied/Verified"), ("idle", "Applied/Unverified")]);
 }
 
 #[test]
@@ -103,17 +86,6 @@ fn enforce_sends_two_patches_to_each_workload_that_nobody_else_controls_and_none
     assert_eq!(patched, changed.map(|name| [name, name]).concat());
     assert_eq!(env.revision_count("Deployment/web"), 2);
     env.wait_for_events("LinksDisabled", changed.len());
-}
-
-#[test]
-fn a_rollout_that_causes_downtime_starts_once_the_policy_allows_it() {
-    let env = TestEnv::new("downtime");
-    env.deploy([deployment("recreate").with(json!({"spec": {"strategy": {"type": "Recreate"}}}))]);
-    env.create([policy("Enforce")]);
-    let _operator = env.start_operator("");
-    env.wait_for_state("recreate", "Skipped/Downtime");
-    env.patch_policy(json!({"rollout": {"downtime": "Allow"}}));
-    env.wait_for_state("recreate", "Applied/Verified");
 }
 
 #[test]

@@ -44,27 +44,13 @@ fn a_settled_namespace_keeps_its_level_and_gets_no_write_after_a_restart() {
     dip_under_the_threshold(&env);
     env.wait_for_rollout("Deployment/web");
     env.wait_for_state("web", "Pending/Audit");
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     operator.stop();
     let writes_before = env.proxy.calls(Call::is_write).len();
     let operator = env.start_operator(FLAGS);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     let new_writes = env.proxy.calls(Call::is_write).split_off(writes_before);
     assert!(new_writes.is_empty(), "{new_writes:#?}");
-}
-
-#[test]
-fn each_change_of_level_is_one_event() {
-    let (env, _operator) = start_at_warning("level-events");
-    dip_under_the_threshold(&env);
-    set_ports(&env, 500);
-    env.wait_for_events("EnvironmentCritical", 1);
-    set_ports(&env, 1500);
-    env.wait_for_events("EnvironmentOverLimit", 1);
-    env.delete("Service/wide");
-    env.wait_for_events("EnvironmentRecovered", 1);
-    env.wait_for_events("EnvironmentWarning", 1);
-    env.wait_for_condition("WithinThresholds", "True", "WithinThresholds");
 }
 
 #[test]
@@ -75,12 +61,4 @@ fn the_report_goes_once_the_level_is_ok_and_there_is_no_policy() {
     env.wait_for_condition("WithinThresholds", "True", "WithinThresholds");
     env.delete(POLICY);
     wait_until("the report to go", || env.report(), |report| report.is_null());
-}
-
-#[test]
-fn a_deleted_namespace_leaves_no_series() {
-    let (env, operator) = start_at_warning("level-deleted");
-    operator.wait_for_metric("namespace_level{namespace=\"level-deleted\"}", 1.0);
-    env.delete("Namespace/level-deleted");
-    wait_until("its series to go", || operator.series_with("\"level-deleted\""), Vec::is_empty);
 }

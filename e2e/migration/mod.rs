@@ -1,18 +1,17 @@
-//! Changes of workloads, beside Kubernetes' own controllers.
+//! Changes of workloads, beside Kubernetes' own API server and controllers. These tests cover what the simulator only
+//! assumes. The planner's logic is tested in `src/operator/simulator/scenarios/`.
 
-mod batches;
 mod blocked;
 mod brake;
-mod crashes;
 mod dependents;
 mod enforce;
 mod failing;
 mod findings;
+mod healing;
 mod levels;
 mod owners;
-mod pacing;
 mod policies;
 mod restore;
-mod restraint;
 mod rollbacks;
+mod slow;
 mod verdicts;

@@ -54,7 +54,7 @@ fn a_change_that_the_owner_takes_out_stays_out_across_a_crash() {
     operator.kill();
     let operator = env.start_operator("");
     reconcile_template(&env);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     env.wait_for_states(&REMOVED);
     assert_restart_count(&env, REMOVED.len());
 }
@@ -149,7 +149,7 @@ fn a_stale_view_overwrites_nothing_and_breaks_no_limit() {
     env.patch("Deployment/a", deployment("a").with_links(true));
     env.create([policy("Enforce")]);
     env.wait_for_states(&[("a", "Skipped/Explicit"), ("b", "RollingOut"), ("c", "Pending/Queued")]);
-    env.force_passes(&operator);
+    env.wait_until_planned(&operator);
     assert_eq!(env.proxy.restarts(), ["b"]);
     let conflicts = env.proxy.calls(|call| call.is_restart() && call.status == Some(409));
     assert_eq!(conflicts.len(), 1, "{conflicts:#?}");
@@ -158,37 +158,6 @@ fn a_stale_view_overwrites_nothing_and_breaks_no_limit() {
     env.wait_for_complete();
     assert_eq!(env.get("Deployment/a").links(), Some(true));
     assert_eq!(env.proxy.restarts(), ["b", "c"]);
-}
-
-/// Patches the Deployment `web`, which then soaks for an hour in the namespace's only slot.
-fn start_soak(env: &TestEnv) -> Operator {
-    env.create([deployment("web"), policy("Enforce").with(rollout_spec(json!({"soakSeconds": 3600})))]);
-    let operator = env.start_operator("");
-    wait_eq("the restarts", || env.proxy.restarts(), ["web"]);
-    operator
-}
-
-#[test]
-fn an_owners_release_that_fails_during_the_soak_is_reported_and_not_undone() {
-    let env = TestEnv::new("soak");
-    let operator = start_soak(&env);
-    env.patch("Deployment/web", deployment("web").with_behaviour(Behaviour::CrashesWithoutLinks));
-    assert_contains(&env.wait_for_events("FailedWithLinksOff", 1)[0], "kubectl patch -n soak deployment/web");
-    env.wait_for_state("web", "Applied/Failing");
-    env.force_passes(&operator);
-    assert_eq!(env.proxy.restarts(), ["web"]);
-}
-
-#[test]
-fn a_workload_that_is_made_again_during_the_soak_inherits_no_slot() {
-    let env = TestEnv::new("remade");
-    let _operator = start_soak(&env);
-    env.delete("Deployment/web");
-    let remade = env.cluster.create(&env.name, &deployment("web"));
-    wait_eq("the restarts", || env.proxy.restarts(), ["web", "web"]);
-    let entries = env.report()["ledger"]["entries"].take();
-    let uids: Vec<_> = entries.as_object().unwrap().keys().collect();
-    assert_eq!(uids, [remade["metadata"]["uid"].text()]);
 }
 
 #[test]

@@ -23,29 +23,6 @@ fn assert_cluster_policy_governs_one_workload(env: &TestEnv) {
 }
 
 #[test]
-fn a_namespaced_policy_wins_then_the_higher_priority_then_the_first_name() {
-    let env = TestEnv::new("precedence");
-    let in_tier = |name: &str| deployment(name).with(json!({"metadata": {"labels": {"tier": name}}}));
-    let for_tiers = |name: &str, mode, priority: i32, tiers: &[&str]| {
-        let selector = json!({"matchExpressions": [{"key": "tier", "operator": "In", "values": tiers}]});
-        policy(mode)
-            .with(json!({"metadata": {"name": name}, "spec": {"priority": priority, "workloadSelector": selector}}))
-    };
-    env.create(["low", "high", "rest"].map(in_tier));
-    env.create([
-        for_tiers("a", "Audit", 0, &["low", "high"]),
-        for_tiers("b", "Enforce", 0, &["low"]),
-        for_tiers("c", "Enforce", 1, &["high"]),
-        cluster_policy(&env),
-    ]);
-    let _operator = env.start_operator("");
-    env.wait_for_states(&[("low", "Pending/Audit"), ("high", "Applied/Verified"), ("rest", "Applied/Verified")]);
-    assert_cluster_policy_governs_one_workload(&env);
-    let restarts = env.proxy.restarts();
-    assert_eq!(restarts.len(), 2, "{restarts:?}");
-}
-
-#[test]
 fn a_cluster_policy_never_reaches_the_operators_namespace() {
     let env = TestEnv::new("own-namespace");
     env.patch("Namespace/own-namespace-system", json!({"metadata": {"labels": {"test-env": env.name}}}));

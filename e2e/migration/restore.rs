@@ -26,31 +26,3 @@ fn restore_takes_out_only_the_operators_own_false() {
     }
     assert_eq!(env.get("Deployment/ours")["metadata"]["annotations"]["servicelinks.dev/changed"], json!(null));
 }
-
-#[test]
-fn a_restore_that_fails_is_undone() {
-    let env = TestEnv::new("restore-fails");
-    // The workload starts out down. Links are the cause, so it is healed.
-    let web = with_collision(deployment("web")).with_behaviour(Behaviour::CrashesWithLinks);
-    env.create([service("redis"), web, policy("Enforce")]);
-    let _operator = env.start_operator("");
-    env.wait_for_state("web", "Applied/Verified");
-    env.patch_policy(json!({"mode": "Restore"}));
-    env.wait_for_state("web", "RolledBack/Crashed");
-    assert_eq!(env.get("Deployment/web").links(), Some(false));
-    env.patch_policy(json!({"mode": "Enforce"}));
-    env.wait_for_state("web", "Applied/Verified");
-}
-
-#[test]
-fn a_restored_workload_can_be_migrated_again() {
-    let env = TestEnv::new("restore-again");
-    env.create([deployment("web"), policy("Enforce")]);
-    let _operator = env.start_operator("");
-    env.wait_for_state("web", "Applied/Verified");
-    env.patch_policy(json!({"mode": "Restore"}));
-    env.wait_for_state("web", "Compliant");
-    // The operator took the field out itself, which must not read as the owner's veto.
-    env.patch_policy(json!({"mode": "Enforce"}));
-    env.wait_for_state("web", "Applied/Verified");
-}

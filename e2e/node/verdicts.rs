@@ -103,6 +103,6 @@ fn a_crash_loop_that_has_just_ended_is_not_taken_for_the_programs_habit() {
 
     let report = env.report();
     let entry = report["ledger"]["entries"].as_object().unwrap().values().next().unwrap();
-    let before = &entry["probation"]["baseline"]["restarting"][0];
+    let before = &entry["state"]["Applied"]["OnProbation"]["baseline"]["restarting"][0];
     assert_eq!((&before["crashed"], &before["runsFor"]), (&json!(true), &Value::Null), "{entry}");
 }

@@ -151,11 +151,11 @@ fn a_refused_patch_is_retried_with_a_backoff_and_logged_once() {
 #[test]
 fn a_ledger_of_a_later_release_is_left_as_it_is() {
     let env = TestEnv::new("later");
-    let ledger = json!({"version": 2, "entries": {"x": {"new": true}}});
+    let ledger = json!({"version": 99, "entries": {"x": {"new": true}}});
     let report = json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkReport", "metadata": {"name": "servicelinks"}, "ledger": ledger});
     env.create([report, deployment("web"), policy("Enforce")]);
     let operator = env.start_operator("");
-    assert_contains(&env.wait_for_condition("Stalled", "True", "LedgerUnreadable"), "version 2");
+    assert_contains(&env.wait_for_condition("Stalled", "True", "LedgerUnreadable"), "version 99");
     env.wait_until_planned(&operator);
     assert_eq!(env.report()["ledger"], ledger);
     env.proxy.assert_no_restarts();

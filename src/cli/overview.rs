@@ -49,6 +49,14 @@ impl Overview {
         for (name, namespace) in
             inventory.namespaces.iter().filter(|(name, namespace)| selection.includes(name, namespace))
         {
+            // Without the ledger, a workload that had been rolled back would be offered for a change again.
+            if let Err(cause) = namespace.ledger() {
+                snapshot.errors.push(format!(
+                    "namespace {name} is left out, since the ledger in its ServiceLinkReport can't be read: {cause}. \
+                     Use a CLI that is as new as the operator"
+                ));
+                continue;
+            }
             let mut plan = plan(&Input::as_stored(inventory, name, namespace, settings, now()));
             for finding in &mut plan.report.findings {
                 finding.source = snapshot.source_location(name, finding);
@@ -60,7 +68,7 @@ impl Overview {
                 plans.push(plan);
             }
         }
-        if plans.is_empty() {
+        if plans.is_empty() && snapshot.errors.is_empty() {
             snapshot.warnings.extend(selection.warning_for_no_match().map(String::from));
         }
         plans.sort_by_key(|Plan { report, .. }| {

@@ -156,7 +156,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
             metrics: metrics.clone(),
         };
         let acceptor = webhook::acceptor(served.clone()).map_err(std::io::Error::other)?;
-        let server = webhook::Server::new(webhook())?;
+        let server = webhook::Server::new(webhook());
         tasks.spawn(webhook::serve(listen("webhook-addr", address).await?, acceptor, server));
         let (name, directory, lifetime) =
             (args.name.clone(), args.webhook_cert_dir.clone(), args.webhook_cert_lifetime);
@@ -174,7 +174,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
     for resource in Resource::WATCHED {
         tasks.spawn(watches::run(client.clone(), cache.clone(), resource));
     }
-    let planners = Threads::new(operator::PLANNERS)?;
+    let planners = Threads::new(operator::PLANNERS);
     let lead = |deadline| {
         let (planners, stop) = (planners.clone(), stop.clone());
         operator::run(client.clone(), cache.clone(), metrics.clone(), options.clone(), planners, deadline, stop)

@@ -131,8 +131,9 @@ async fn look(client: &Client, args: &Args) -> Result<Overview, Error> {
     };
     let scope = args.selection.scope(client.default_namespace());
     // The operator's reports make up for these, which the role `view` doesn't cover.
-    let needless: Vec<_> =
-        Resource::all().filter(|kind| *kind == Resource::ClusterPolicy || kind.is_optional()).collect();
+    let needless: Vec<_> = Resource::all()
+        .filter(|kind| matches!(kind, Resource::ClusterPolicy | Resource::Image) || kind.is_optional())
+        .collect();
     let snapshot = overview::read_cluster(client, scope, Resource::WATCHED.into_iter(), &needless).await?;
     let mut overview = Overview::new(snapshot, &settings, &args.selection);
     overview.defer_to_operator(client, scope).await;

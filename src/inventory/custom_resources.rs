@@ -12,7 +12,7 @@ use super::limits::{Limit, OBJECT_BYTES};
 use super::object::{Meta, Object};
 use super::resource::Resource;
 use crate::api::finding::Finding;
-use crate::api::ledger::{self, Ledger, LedgerEntries};
+use crate::api::ledger::{self, LedgerEntries};
 use crate::api::policy::{ClusterPolicySpec, Kind, Mode, PolicySpec, Selector};
 use crate::api::report::{Level, Limits, NamespaceReport, Signature};
 use crate::api::{WRITTEN_BY, digest, stored_len};
@@ -136,7 +136,7 @@ pub struct Report {
     pub findings: Box<[u64]>,
     /// The identities of the workloads that it lists as failing with links off.
     pub failing: Box<[u64]>,
-    /// Release 0.1.0 left none.
+    /// `None` if the report is not signed.
     pub signature: Option<Signature>,
     pub has_open_rollout: bool,
 }
@@ -145,7 +145,7 @@ impl Report {
     pub fn new(object: &ReportObject) -> Self {
         let status = object.status.as_ref().and_then(|raw| serde_json::from_str::<NamespaceReport>(raw.get()).ok());
         let rows = status.iter().flat_map(|status| &status.workloads);
-        let ledger = object.ledger.as_ref().map_or(Ok(LedgerEntries::new()), |raw| entries(raw));
+        let ledger = object.ledger.as_ref().map_or(Ok(LedgerEntries::new()), |raw| ledger::read(raw.get()));
         Self {
             resource_version: object.metadata.resource_version(),
             signature: object.metadata.annotation(WRITTEN_BY).and_then(|text| serde_json::from_str(text).ok()),
@@ -162,18 +162,5 @@ impl Report {
                 .map(|row| digest(&(&row.kind, &row.name)))
                 .collect(),
         }
-    }
-}
-
-fn entries(raw: &RawValue) -> Result<LedgerEntries, String> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: i32,
-    }
-    match serde_json::from_str::<Versioned>(raw.get()).map_err(|error| error.to_string())?.version {
-        ledger::VERSION => {
-            serde_json::from_str::<Ledger>(raw.get()).map(|ledger| ledger.entries).map_err(|error| error.to_string())
-        }
-        other => Err(format!("it has version {other}, and this release reads version {}", ledger::VERSION)),
     }
 }

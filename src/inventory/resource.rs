@@ -139,8 +139,8 @@ impl Resource {
         matches!(self, Self::Workload(Kind::Pod | Kind::Job) | Self::ReplicaSet)
     }
 
-    /// A CRD that a cluster may lack: another project's, or one of ours that release 0.1.0 didn't have.
+    /// Another project's CRD, which a cluster may lack.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Image | Self::ArgoRollout | Self::FlaggerCanary)
+        matches!(self, Self::ArgoRollout | Self::FlaggerCanary)
     }
 }

@@ -53,8 +53,6 @@ pub(super) fn build(plans: &[WorkloadPlan], context: &PlanContext) -> (Namespace
 /// Those that are failing come first, and the rest follow from worst to best.
 fn workload_rows(plans: &[WorkloadPlan], context: &PlanContext) -> (Vec<WorkloadReport>, Vec<WorkloadDetail>) {
     let is_stored = context.operator().is_some();
-    // The CRDs of release 0.1.0 would prune the list, and the report would then never look up to date.
-    let lists_images = !is_stored || !context.input.namespace.images.is_empty();
     let mut sorted = Vec::new();
     for plan in plans {
         // In a stored report, every crash of any workload would cause a write.
@@ -74,7 +72,7 @@ fn workload_rows(plans: &[WorkloadPlan], context: &PlanContext) -> (Vec<Workload
         *count += 1;
         let is_shown = !is_stored || *count <= LIST_CAP;
         let message = if is_shown { messages::describe(plan, context) } else { Message::default() };
-        let images = if is_shown && lists_images { plan.images.iter().map(image_row).collect() } else { Vec::new() };
+        let images = if is_shown { plan.images.iter().map(image_row).collect() } else { Vec::new() };
         let (kind, name) = (plan.workload.kind_name().into(), plan.workload.name.to_string());
         let mut next_step = None;
         if !is_stored {

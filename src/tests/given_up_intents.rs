@@ -14,9 +14,9 @@ fn after_a_restore_is_given_up(state: &str) -> Setup {
 /// Stores an intent to give a dependent its links back. Then its Service is deleted before the patch is sent.
 fn after_a_return_is_given_up(state: &str) -> Setup {
     let without_service = web().our_false().args(&["$(DB_SERVICE_HOST)"]).in_state(state);
-    let plan = without_service.clone().beside(service("db")).plan();
-    assert_eq!(outcome(&plan), "Intended(Restore/Dependency), patch");
-    without_service.stored_as(json!(plan.ledger["web"])).after_a_pass()
+    let with_service = without_service.clone().beside(service("db"));
+    assert_eq!(outcome(&with_service.plan()), "Intended(Restore/Dependency), patch");
+    without_service.with_ledger_of(&with_service).after_a_pass()
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::pods::{TestPod, controller, crashing_pod, looping_pod, ready_pod, replica_set};
 use crate::api::ledger::tests::stored_states;
-use crate::api::ledger::{LedgerEntries, state_name};
+use crate::api::ledger::{self, LedgerEntries, state_name};
 use crate::api::policy::Kind;
 use crate::api::report::WorkloadReport;
 use crate::api::{CHANGED, IGNORE, NAME, RETRY};
@@ -62,8 +62,7 @@ pub struct Setup {
     pub object: Value,
     policy: Option<Value>,
     others: Vec<Value>,
-    /// The ledger's entries, as they are stored.
-    entries: serde_json::Map<String, Value>,
+    entries: LedgerEntries,
     pods: Vec<TestPod>,
     /// Whether a revision carries our annotation, once that has been looked up.
     has_our_revision: Option<bool>,
@@ -239,10 +238,12 @@ impl Setup {
         self.stored_as(stored_states().remove(name).unwrap_or_else(|| panic!("no stored state is called {name}")))
     }
 
+    /// `entry` is in the format of version 1, so these tests also show that what was stored then still works.
     pub fn stored_as(mut self, entry: Value) -> Self {
         let workload = self.workload();
         let made_for = json!({"generation": workload.generation, "template": format!("{:x}", workload.template_hash)});
-        self.entries.insert("web".into(), merged(made_for, entry));
+        let stored = json!({"version": 1, "entries": {"web": merged(made_for, entry)}});
+        self.entries.extend(ledger::read(&stored.to_string()).unwrap());
         self
     }
 
@@ -254,7 +255,7 @@ impl Setup {
 
     /// Goes on from the ledger that a plan of `before` leaves, as it would be read back from the report.
     pub fn with_ledger_of(self, before: &Self) -> Self {
-        Self { entries: serde_json::from_value(json!(before.plan().ledger)).unwrap(), ..self }
+        Self { entries: before.plan().ledger, ..self }
     }
 
     pub fn after_a_pass(self) -> Self {
@@ -320,8 +321,9 @@ impl Setup {
         }
         objects.extend(self.pods.iter().map(|pod| pod.clone().of(&self.object)));
         if !self.entries.is_empty() {
-            let report = json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkReport", "metadata": {"name": NAME}});
-            objects.push(merged(report, json!({"ledger": {"version": 1, "entries": self.entries}})));
+            let mut report = json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkReport", "metadata": {"name": NAME}});
+            report["ledger"] = json!({"version": ledger::VERSION, "entries": self.entries});
+            objects.push(report);
         }
         let mut inventory = inventory_of(objects);
         inventory.owner_fields.clone_from(&self.owner_fields);

@@ -257,7 +257,7 @@ fn a_restart_long_ago_excuses_no_crash() {
     let mut rollout = Rollout::after(soaked(60), before.clone());
     assert_eq!(rollout.at(1010, [crashing_pod("new")]), WAITS, "a restart within the hour");
     let plan = web().pods(before).at(4001).plan();
-    assert_eq!(json!(plan.ledger["web"])["run"]["baseline"], json!({"ready": 1, "readyFor": 3901}));
+    assert_eq!(json!(plan.ledger["web"].migration.open_start())["baseline"], json!({"ready": 1, "readyFor": 3901}));
 }
 
 #[test]
@@ -334,8 +334,8 @@ fn nothing_starts_while_the_baseline_would_excuse_an_outage() {
 #[test]
 fn in_a_heal_the_baseline_excuses_nothing() {
     let down = web().colliding().down().pods([looping_pod("web-0")]);
-    let run = json!(down.plan().ledger["web"])["run"].take();
-    assert_eq!((&run["healing"], &run["baseline"]), (&json!(true), &json!({"ready": 0})));
+    let start = json!(down.plan().ledger["web"].migration.open_start());
+    assert_eq!((&start["isHeal"], &start["baseline"]), (&json!(true), &json!({"ready": 0})));
 }
 
 #[test]

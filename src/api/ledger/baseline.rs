@@ -1,6 +1,6 @@
 //! How a workload's pods were doing before our change. A verdict asks whether they are worse now.
 //!
-//! These types are stored in the ledger as they are, so their fields are part of its format.
+//! These types are stored as they are in both versions of the ledger, so their fields are part of its format.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,13 +1,13 @@
 //! The stored format of the operator's memory. `kubectl rollout undo` and `kubectl replace` erase
 //! annotations, so what must outlive them is kept here, by workload uid.
 //!
-//! Version 1 spreads a state over several fields. `codec.rs` alone knows what their combinations
-//! mean, and the rest of the program sees only `Migration`. Every later release must read what this
-//! one writes.
+//! The format is derived from the types in `states.rs` and `baseline.rs`, so their names and fields are part of it.
+//! Every later release must read what this one writes. `version_1.rs` reads the earlier format.
 
 mod baseline;
-mod codec;
+mod numbers;
 mod states;
+mod version_1;
 
 use std::collections::BTreeMap;
 
@@ -16,10 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::baseline::*;
 pub use self::states::*;
-use super::report::Reason;
-use super::{is_default, stored_len};
+use super::stored_len;
 
-pub const VERSION: i32 = 1;
+pub const VERSION: i32 = 2;
 
 pub type LedgerEntries = BTreeMap<String, LedgerEntry>;
 
@@ -35,132 +34,30 @@ pub struct Ledger {
     pub entries: LedgerEntries,
 }
 
-/// LedgerEntries are opaque to the API server, so that an older CRD never prunes a newer field.
+/// The entries are opaque to the API server, so that an older CRD never prunes a newer field.
 fn opaque(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// An upper estimate of what an entry adds to the ledger's JSON, with its key.
-pub fn stored_size(entry: &LedgerEntry) -> usize {
-    const ENTRY_BYTES: usize = 135;
-    const PREVIOUS_BYTES: usize = 75;
-    const GONE_SINCE_BYTES: usize = 25;
-    let StoredEntry { run, detail, probation, workload, gone_since, previous, .. } = StoredEntry::from(entry.clone());
-    let previous = previous.map_or(0, |state| PREVIOUS_BYTES + size_of_state(state.run, state.detail, state.probation));
-    let name = workload.map_or(0, |name| stored_len(&name) + 14);
-    ENTRY_BYTES + name + size_of_state(run, detail, probation) + gone_since.map_or(0, |_| GONE_SINCE_BYTES) + previous
-}
-
-fn size_of_state(run: Option<Run>, detail: Option<Box<str>>, probation: Option<Probation>) -> usize {
-    let size_of_baseline = |baseline: Option<Box<Baseline>>| {
-        baseline.map_or(0, |baseline| {
-            let images = if baseline.images.is_empty() { 0 } else { 12 + 11 * baseline.images.len() };
-            95 + images + baseline.restarting.iter().map(|one| 75 + one.container.len()).sum::<usize>()
-        })
+/// The entries of a stored ledger of any version that a release has written, or why they can't be read.
+pub fn read(json: &str) -> Result<LedgerEntries, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: i32,
+    }
+    let entries = match serde_json::from_str::<Versioned>(json).map_err(|error| error.to_string())?.version {
+        1 => version_1::read(json),
+        VERSION => serde_json::from_str::<Ledger>(json).map(|ledger| ledger.entries),
+        other => return Err(format!("it has version {other}, and this release reads versions 1 to {VERSION}")),
     };
-    let run = run.map_or(0, |run| 140 + run.short_since.map_or(0, |_| 45) + size_of_baseline(run.baseline));
-    let probation = probation.map_or(0, |probation| 55 + size_of_baseline(probation.baseline));
-    run + probation + detail.map_or(0, |detail| stored_len(&detail) + 10)
+    entries.map_err(|error| error.to_string())
 }
 
-/// The fields of `StoredState` are repeated here, because `serde(flatten)` would buffer every entry.
-#[derive(Serialize, Deserialize)]
-pub struct StoredEntry {
-    phase: Phase,
-    generation: i64,
-    #[serde(with = "hex")]
-    template: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    retries: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    reason: Option<Reason>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    detail: Option<Box<str>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    run: Option<Run>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    probation: Option<Probation>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    workload: Option<Box<str>>,
-    #[serde(default, rename = "goneSince", skip_serializing_if = "Option::is_none")]
-    gone_since: Option<i64>,
-    /// The state before an intent, where `reason` alone doesn't tell it. Release 0.1.0 ignores this field.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    previous: Option<StoredState>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredState {
-    phase: Phase,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    reason: Option<Reason>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    detail: Option<Box<str>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    run: Option<Run>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    probation: Option<Probation>,
-}
-
-#[derive(Serialize, Deserialize, Clone, Copy)]
-enum Phase {
-    Disabling,
-    Restoring,
-    Returning,
-    UndoingDisable,
-    UndoingRestore,
-    Released,
-    Changed,
-    RolledBack,
-    RestoreFailed,
-    Removed,
-    Idle,
-    PodsVerified,
-    PodsFailing,
-    PodsHeld,
-}
-
-#[derive(Serialize, Deserialize, Default)]
-#[serde(rename_all = "camelCase", default)]
-struct Run {
-    #[serde(skip_serializing_if = "is_default")]
-    patched: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    slot: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    healing: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    relapsed: bool,
-    /// This counts the interruptions of the soak after the first, which `relapsed` stands for.
-    #[serde(skip_serializing_if = "is_default")]
-    relapsed_again: u32,
-    soak: i32,
-    deadline: i32,
-    #[serde(skip_serializing_if = "is_default")]
-    since: i64,
-    #[serde(skip_serializing_if = "is_default")]
-    high: i32,
-    #[serde(skip_serializing_if = "is_default")]
-    progress_at: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ready_since: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    short_since: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    baseline: Option<Box<Baseline>>,
-}
-
-/// A hash is stored as text, because not every reader of JSON keeps all 64 bits of a number.
-mod hex {
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
-
-    pub fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{value:016x}"))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-        u64::from_str_radix(&String::deserialize(deserializer)?, 16).map_err(D::Error::custom)
-    }
+/// What an entry adds to the ledger's JSON, with a uid for its key.
+pub fn stored_size(entry: &LedgerEntry) -> usize {
+    /// A uid has 36 characters, and comes with two quotes, a colon and a comma.
+    const KEY_BYTES: usize = 40;
+    KEY_BYTES + stored_len(entry)
 }
 
 #[cfg(test)]

@@ -1,31 +1,38 @@
 //! Where one workload stands in its migration. `docs/architecture.md` has the diagram.
 //!
-//! `codec.rs` stores these types, and `migration/transitions/` is the only code that moves a workload
-//! from one state to another. A workload with no entry is untouched.
+//! These types are stored as they are, so their names and fields are the ledger's format. `migration/transitions/` is
+//! the only code that moves a workload from one state to another. A workload with no entry is untouched.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use super::{Baseline, StoredEntry};
+use super::Baseline;
+use super::numbers::{duration, hex, optional_time, time};
+use crate::api::is_default;
 use crate::api::report::Reason;
 
 /// What the ledger remembers of one workload.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
-#[serde(from = "StoredEntry", into = "StoredEntry")]
+#[serde(rename_all = "camelCase")]
 pub struct LedgerEntry {
+    #[serde(rename = "state")]
     pub migration: Migration,
     /// The latest generation of the workload that the entry allows for. A view of an earlier one is stale.
     pub generation: i64,
     /// The template that the entry is about. Any other is the owner's release. The hash leaves out
     /// `enableServiceLinks`, so our own patch doesn't change it.
+    #[serde(rename = "template", with = "hex")]
     pub template_hash: u64,
     /// How many values of the retry annotation have been used up.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
     /// The workload's `Kind/name`, if the entry holds something that its successor would inherit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<Box<str>>,
     /// Since when the workload, or what `MaybeDependent` is about, has been gone. Unix seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gone_since: Option<i64>,
 }
 
@@ -47,7 +54,7 @@ impl LedgerEntry {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub enum Migration {
     /// Links are on, because we gave them back or the owner lifted a hold. Old revisions of the workload
     /// still have our annotation, and here that is no sign of an owner's undo.
@@ -77,7 +84,7 @@ pub enum Migration {
     MaybeDependent(DependencySign),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, IntoStaticStr)]
 pub enum DependencySign {
     /// It is a dependent, or was one with the same template.
     WasDependent,
@@ -87,7 +94,7 @@ pub enum DependencySign {
     ImageDependent,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     /// Set our `false`.
     Disable,
@@ -95,7 +102,7 @@ pub enum Change {
     Restore(RestoreCause),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RestoreCause {
     /// The policy's mode is `Restore`.
     Policy,
@@ -114,14 +121,14 @@ impl Change {
 }
 
 /// The change that is being undone, and how it failed.
-#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, IntoStaticStr)]
 pub enum Undo {
     Disable(Failure),
     Restore(Failure),
 }
 
 /// What is known of a workload's pods with links off.
-#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, IntoStaticStr)]
 pub enum Outcome {
     /// They have passed the soak, and a failure may still be put down to our change.
     OnProbation(Probation),
@@ -132,29 +139,35 @@ pub enum Outcome {
     /// Old pods remain, under `OnDelete` or a partition.
     TemplateOnly,
     /// It is failing, and has not been rolled back. `probation` is set if it failed on probation.
-    Failing { detail: Box<str>, probation: Option<Probation> },
+    Failing {
+        detail: Box<str>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        probation: Option<Probation>,
+    },
     /// Our change failed at `OverLimit`, where no pod with links starts. It is judged again when the level falls.
-    DownAtLimit { detail: Option<Box<str>> },
+    DownAtLimit {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        detail: Option<Box<str>>,
+    },
     /// It is never rolled back. Either it is a CronJob that was failing before our change, or the stored entry
     /// doesn't say whose rollout this was.
     Unjudged,
 }
 
-/// This is stored as it is, so its fields are part of the ledger's format.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct Probation {
     /// Unix seconds. It lasts for the policy's `probationSeconds` from here.
     pub since: i64,
     /// The rollout was ours, and was no heal. To undo a heal would only bring the first failure back.
-    #[serde(default, skip_serializing_if = "super::is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub may_roll_back: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Box<Baseline>>,
 }
 
 /// What is known of Pods that our webhook has changed.
-#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, IntoStaticStr)]
 pub enum PodsOutcome {
     /// One ran well through its probation, so no later failure is put down to our change.
     Verified,
@@ -167,7 +180,7 @@ pub enum PodsOutcome {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, IntoStaticStr)]
 pub enum Hold {
     /// It failed with links off, and has them again.
     RolledBack(Failure),
@@ -177,14 +190,15 @@ pub enum Hold {
     RemovedByOwner,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub struct Failure {
     pub cause: FailureCause,
     /// Which pod failed, and how.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<str>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureCause {
     Crashed,
     ProgressDeadlineExceeded,
@@ -197,38 +211,52 @@ pub enum FailureCause {
 }
 
 /// How a change was started. Its undo keeps this.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
 pub struct RolloutStart {
     /// It restarts pods, and so counts toward `maxConcurrent`.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub takes_slot: bool,
     /// The workload was down before we touched it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_heal: bool,
     /// `None` if the change restarts nothing, or if we didn't see the pods before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Box<Baseline>>,
 }
 
 /// A copy of the policy's settings, so that a rollout can be judged after its policy is deleted.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
 pub struct Timing {
+    #[serde(deserialize_with = "duration")]
     pub soak_seconds: i32,
+    #[serde(deserialize_with = "duration")]
     pub deadline_seconds: i32,
 }
 
 /// How far a rollout has come. Times are Unix seconds.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
 pub struct RolloutProgress {
     pub timing: Timing,
+    #[serde(deserialize_with = "time")]
     pub started_at: i64,
     /// The most new pods that have been ready at once. A pause forgets the count, so that whatever is
     /// ready when the rollout resumes is progress.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub most_ready: Option<i32>,
     /// The deadline runs from here.
+    #[serde(deserialize_with = "time")]
     pub last_progress_at: i64,
     /// The soak runs from here.
+    #[serde(default, deserialize_with = "optional_time", skip_serializing_if = "Option::is_none")]
     pub all_ready_since: Option<i64>,
     /// Since when too few pods have been ready during the soak, as while an evicted one is replaced.
+    #[serde(default, deserialize_with = "optional_time", skip_serializing_if = "Option::is_none")]
     pub short_since: Option<i64>,
     /// How many times the soak has started again, because a pod turned unready.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub interruptions: u32,
 }
 

@@ -52,7 +52,7 @@ pub fn left_by_absent_workload(entry: &LedgerEntry) -> Option<Migration> {
     match &entry.migration {
         Migration::PodsChanged(outcome) => Some(Migration::PodsChanged(without_pods(outcome.clone()))),
         Migration::MaybeDependent(_) => Some(entry.migration.clone()),
-        // Release 0.1.0 stored no names, so nothing could inherit this.
+        // A successor finds an entry by this name, so nothing could inherit one that has none.
         _ if entry.workload.is_none() => None,
         _ => Some(hold_of(&entry.migration).map_or(Migration::Idle, Migration::Held)),
     }

@@ -48,7 +48,13 @@ impl Cluster {
         Ok(item_of(&self.workloads[index].object()))
     }
 
-    fn patch_template(&mut self, index: usize, target: &Target, patch: Patch, now: Timestamp) -> Result<Item, ApiError> {
+    fn patch_template(
+        &mut self,
+        index: usize,
+        target: &Target,
+        patch: Patch,
+        now: Timestamp,
+    ) -> Result<Item, ApiError> {
         let mut workload = self.workloads[index].clone();
         if workload.resource_version != target.resource_version {
             return Err(conflict());
@@ -159,7 +165,8 @@ impl ApiServer for FakeApiServer {
 
     async fn list_changed_before(&self, namespace: &str) -> Result<HashSet<Str>, ApiError> {
         let cluster = self.0.borrow();
-        let changed = cluster.workloads.iter().filter(|one| one.design.namespace == namespace && one.was_ever_changed());
+        let changed =
+            cluster.workloads.iter().filter(|one| one.design.namespace == namespace && one.was_ever_changed());
         Ok(changed.map(|workload| workload.uid.as_str().into()).collect())
     }
 
@@ -167,9 +174,13 @@ impl ApiServer for FakeApiServer {
         let index = self.0.borrow().index_of(namespace, &target.name).ok_or_else(not_found)?;
         let name = self.0.borrow().workloads[index].design.name;
         if let Patch::ReleaseOwnership(_) = patch {
-            return self.write(Request::PatchOwnership { name }, |cluster| cluster.patch_ownership(index, target)).await;
+            return self
+                .write(Request::PatchOwnership { name }, |cluster| cluster.patch_ownership(index, target))
+                .await;
         }
-        let is_another_rollout = |workload: &&Workload| workload.uid != target.uid && workload.has_old_pods();
+        let is_stuck = |workload: &Workload| workload.is_over_quota || workload.is_failing();
+        let is_another_rollout =
+            |other: &&Workload| other.uid != target.uid && other.has_old_pods() && !is_stuck(other);
         let others_rolling = self.0.borrow().workloads.iter().filter(is_another_rollout).count();
         let request = Request::PatchTemplate { name, others_rolling };
         self.write(request, |cluster| cluster.patch_template(index, target, patch, now)).await

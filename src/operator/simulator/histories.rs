@@ -69,8 +69,14 @@ fn run_with_a_failing_cron_job() -> BTreeSet<String> {
     broken.template.program = Program::AlwaysCrashes;
     broken.jobs.clear();
     world.cluster.borrow_mut().store_spec(nightly, broken);
-    world.step(Step::Settle);
-    std::mem::take(&mut world.cluster.borrow_mut().stored_states)
+    run_for_two_minutes(&mut world);
+    world.cluster.borrow().stored_states.clone()
+}
+
+fn run_for_two_minutes(world: &mut World) {
+    for step in [Step::Tick, Step::Deliver, Step::Pass(Fault::None)].repeat(20) {
+        world.step(step);
+    }
 }
 
 /// The random histories have no images. In this one every image needs a link, so nothing may change.
@@ -78,9 +84,7 @@ fn run_with_dependent_images() -> BTreeSet<String> {
     let mut world = World::new();
     world.step(Step::ToggleDb);
     world.publish_images();
-    for step in [Step::Tick, Step::Deliver, Step::Pass(Fault::None)].repeat(20) {
-        world.step(step);
-    }
+    run_for_two_minutes(&mut world);
     let cluster = world.cluster.borrow();
     assert!(cluster.workloads.iter().all(|workload| !workload.was_ever_changed()), "dependents are left alone");
     cluster.stored_states.clone()

@@ -73,7 +73,8 @@ impl Workload {
     /// Its strategy is `Recreate`.
     pub fn recreated(self) -> Self {
         let replicas = self.replicas as usize;
-        self.rolling_update(0, replicas).with(json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}))
+        self.rolling_update(0, replicas)
+            .with(json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}))
     }
 
     pub fn on_delete(mut self) -> Self {

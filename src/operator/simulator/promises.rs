@@ -138,7 +138,8 @@ impl Cluster {
     fn check_not_green(&self, workload: &Workload) {
         let needs_link = matches!(workload.design.program, Program::NeedsLinkUnseen | Program::NeedsLinkLater);
         let has_our_false = workload.has_our_false() || workload.pods.iter().any(|pod| pod.is_changed_by_us);
-        let Some(report) = self.report(NAMESPACE).filter(|_| needs_link && has_our_false && workload.is_failing()) else {
+        let Some(report) = self.report(NAMESPACE).filter(|_| needs_link && has_our_false && workload.is_failing())
+        else {
             return;
         };
         let name = workload.design.name;

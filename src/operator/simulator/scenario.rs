@@ -17,8 +17,8 @@ use super::operator::{FakeClock, Flags, Operator};
 use super::pod::{Pod, Program, Symptom};
 use super::workload::Workload;
 use crate::api::BRAKE;
-use crate::operator::clock::Clock;
 use crate::inventory::resource::Resource;
+use crate::operator::clock::Clock;
 
 /// The controllers and the kubelet act this often, and the operator then does all that it has to.
 const TICK: Duration = seconds(5);
@@ -324,7 +324,8 @@ impl Scenario {
         let cluster = self.cluster.borrow();
         let policy = &cluster.objects[&key_of(policy)];
         let mut conditions = policy["status"]["conditions"].as_array().into_iter().flatten();
-        match conditions.find(|one| one["type"] == kind && one["observedGeneration"] == policy["metadata"]["generation"])
+        match conditions
+            .find(|one| one["type"] == kind && one["observedGeneration"] == policy["metadata"]["generation"])
         {
             Some(one) => (format!("{}/{}", text(&one["status"]), text(&one["reason"])), text(&one["message"])),
             None => Default::default(),
@@ -381,7 +382,7 @@ impl Scenario {
         })
     }
 
-    /// The most workloads that were replacing their pods right after any patch of the operator.
+    /// The most workloads that were replacing their pods, and were not stuck, right after any patch of the operator.
     pub fn most_rollouts_at_once(&self) -> usize {
         let counts = self.accepted(|request| match request {
             Request::PatchTemplate { others_rolling, .. } => Some(others_rolling + 1),

@@ -55,14 +55,14 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(webhook: Webhook) -> std::io::Result<Self> {
-        Ok(Self {
+    pub fn new(webhook: Webhook) -> Self {
+        Self {
             webhook,
             large_reviews: Semaphore::new(LARGE_REVIEWS),
-            threads_for_large_reviews: Threads::new(LARGE_REVIEWS)?,
+            threads_for_large_reviews: Threads::new(LARGE_REVIEWS),
             turns: Turns::default(),
-            threads_for_decisions: Threads::new(2 * turns::AT_ONCE)?,
-        })
+            threads_for_decisions: Threads::new(2 * turns::AT_ONCE),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ const WRITES_PER_SECOND: usize = 20;
 
 /// Starts to migrate thirty Deployments that have no replicas, while their controller looks at none of them.
 fn start_batches(s: &mut Scenario) {
-    s.flags.max_writes_per_second = Some(WRITES_PER_SECOND as u32);
+    s.flags.max_writes_per_second.get_or_insert(WRITES_PER_SECOND as u32);
     s.deploy(TEAMS.into_iter().flat_map(|team| NAMES.map(|name| deployment(name).in_namespace(team).replicas(0))));
     s.set_controllers_down(true);
     for team in TEAMS {
@@ -29,9 +29,14 @@ fn batches_wait_for_a_controller_that_is_behind() {
 #[test]
 fn only_eight_namespaces_have_a_batch_open_at_a_time() {
     scenario(|s| {
+        // At this pace, not even the first namespace gets through its batch.
+        s.flags.max_writes_per_second = Some(2);
         start_batches(s);
         let queued = TEAMS.iter().filter(|team| s.state(&format!("{team}/a")) == "Pending/Queued");
         assert_eq!(queued.count(), TEAMS.len() - 8);
+        s.set_controllers_down(false);
+        s.wait(minutes(5));
+        assert_eq!(s.restarts().len(), TEAMS.len() * NAMES.len());
     });
 }
 

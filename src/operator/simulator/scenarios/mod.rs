@@ -25,8 +25,8 @@ use serde_json::{Value, json};
 use super::cluster::Fault;
 use super::manifests::*;
 use super::modes::{scenario, scenario_with_crashes};
-use super::scenario::{Scenario, minutes, seconds};
 use super::pod::{Program, Symptom};
+use super::scenario::{Scenario, minutes, seconds};
 
 #[track_caller]
 fn assert_contains(text: &str, part: &str) {

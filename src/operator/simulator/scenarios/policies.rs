@@ -6,7 +6,8 @@ const CLUSTER_POLICY: &str = "ClusterServiceLinkPolicy/links";
 
 /// It enforces, with a priority above every other.
 fn cluster_policy() -> Value {
-    policy("Enforce").with(json!({"kind": "ClusterServiceLinkPolicy", "spec": {"priority": 99}}))
+    policy("Enforce")
+        .with(json!({"kind": "ClusterServiceLinkPolicy", "spec": {"priority": 99, "namespaceSelector": {}}}))
 }
 
 #[track_caller]

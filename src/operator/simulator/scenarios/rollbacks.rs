@@ -59,8 +59,8 @@ fn the_clusters_limit_on_failures_stops_other_namespaces() {
 fn the_retry_annotation_buys_one_attempt_though_it_stays_on_the_workload() {
     scenario(|s| {
         fail_one_rollout(s);
-        assert_contains(&s.message("a"), "retry=1");
-        s.annotate_retry("a", "1");
+        assert_contains(&s.message("a"), "retry=2");
+        s.annotate_retry("a", "2");
         s.wait(minutes(30));
         assert_eq!(s.state("a"), "RolledBack/Crashed");
         assert_contains(&s.message("a"), "retry=3");

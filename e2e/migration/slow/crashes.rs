@@ -1,5 +1,5 @@
 //! A crash at any point is harmless. The operator is killed after its Nth write, for every N, and
-//! is started again.
+//! is started again. The simulator has the same cases, and more.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -141,12 +141,13 @@ fn run_with_crash(scenario: &Scenario, nth: usize) -> bool {
     );
     operator.kill();
 
-    let check_overlap = overlap_check(&env, &overlapped);
-    env.proxy.set_rule(move |call| {
+    // The first proxy stays cut off. A request that the dead operator had already sent must not arrive after all.
+    let (proxy, check_overlap) = (env.another_proxy(), overlap_check(&env, &overlapped));
+    proxy.set_rule(move |call| {
         check_overlap(call);
         None
     });
-    let operator = env.start_operator("");
+    let operator = env.spawn_operator_at(&proxy.url, "").wait_until_ready();
     wait_until("the end", || Progress::of(&env, scenario), |progress| progress.is_finished(scenario));
     let end_states: Vec<_> = scenario.workload_names().into_iter().map(|name| (name, scenario.end_state)).collect();
     env.wait_for_states(&end_states);
@@ -163,7 +164,7 @@ fn run_with_crash(scenario: &Scenario, nth: usize) -> bool {
         assert_contains(&managers, "owner");
         assert!(!managers.contains("f:enableServiceLinks"), "{object} after write {nth}: {managers}");
     }
-    assert_eq!(env.proxy.restarts(), scenario.restarts, "after write {nth}");
+    assert_eq!([env.proxy.restarts(), proxy.restarts()].concat(), scenario.restarts, "after write {nth}");
     assert!(!overlapped.load(Ordering::SeqCst), "two workloads rolled at once after write {nth}");
     progress.writes >= nth
 }

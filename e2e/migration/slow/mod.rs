@@ -1,0 +1,3 @@
+//! Tests that take minutes. Only `make test-all` runs them.
+
+mod crashes;
