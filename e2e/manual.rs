@@ -50,7 +50,7 @@ fn every_flag_is_documented() {
 /// The anchor that GitHub gives a heading.
 fn anchor(heading: &str) -> String {
     let kept = heading.trim_start_matches(['#', ' ']).chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
-    String::from_iter(kept).to_lowercase().replace(' ', "-")
+    kept.into_iter().collect::<String>().to_lowercase().replace(' ', "-")
 }
 
 #[test]

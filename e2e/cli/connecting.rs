@@ -180,8 +180,8 @@ fn an_exec_plugin_runs_once_whatever_it_gives() {
     ] {
         laptop.configure(json!({}), laptop.with_plugin(status));
         laptop.assert_both_connect("", &[]);
-        let requests =
-            Vec::from_iter(serde_json::Deserializer::from_str(&laptop.read("runs")).into_iter::<Value>().flatten());
+        let requests: Vec<_> =
+            serde_json::Deserializer::from_str(&laptop.read("runs")).into_iter::<Value>().flatten().collect();
         let [ours, kubectls] = &requests[..] else { panic!("each should run it once: {requests:?}") };
         for field in ["server", "certificate-authority-data"] {
             assert_eq!(ours["spec"]["cluster"][field], kubectls["spec"]["cluster"][field]);

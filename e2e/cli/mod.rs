@@ -24,3 +24,10 @@ fn transcript_of(arguments: &str, output: &Output) -> String {
     }
     text + &format!("--- exit code {}\n", output.code)
 }
+
+/// A command may be longer, since it is kept on one line.
+#[track_caller]
+fn assert_fits_80_columns(table: &str) {
+    let is_command = |line: &str| ["kubectl ", "servicelinks "].iter().any(|name| line.trim_start().starts_with(name));
+    assert!(table.lines().all(|line| line.chars().count() <= 80 || is_command(line)), "{table}");
+}

@@ -6,7 +6,7 @@ use std::process::Command;
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use super::transcript_of;
+use super::{assert_fits_80_columns, transcript_of};
 use crate::harness::objects::*;
 use crate::harness::test_env::TestEnv;
 use crate::harness::{Output, assert_contains, binary, run, servicelinks, wait_until};
@@ -94,15 +94,17 @@ fn a_plan_names_exactly_what_the_operator_then_changes() {
     };
     wait_until("the migration", || env.report(), is_settled);
 
-    let to_change = BTreeSet::from_iter(
-        rows.iter().filter(|row| row["action"] != "None").map(|row| row["name"].text().to_string()),
+    let to_change: BTreeSet<_> =
+        rows.iter().filter(|row| row["action"] != "None").map(|row| row["name"].text().to_string()).collect();
+    assert_eq!(to_change, env.proxy.restarts().split_off(earlier_restarts).into_iter().collect::<BTreeSet<_>>());
+    assert_eq!(
+        to_change.into_iter().collect::<Vec<_>>(),
+        ["consenting", "idle", "nightly", "on-delete", "partitioned", "web"]
     );
-    assert_eq!(to_change, BTreeSet::from_iter(env.proxy.restarts().split_off(earlier_restarts)));
-    assert_eq!(Vec::from_iter(&to_change), ["consenting", "idle", "nightly", "on-delete", "partitioned", "web"]);
     assert_eq!((planned["restartedPods"].as_u64(), pods_before.difference(&pod_uids(&env)).count()), (Some(6), 6));
     let without_step =
         rows.iter().filter(|row| row["action"] == "None" && row["nextStep"].is_null()).map(|row| row["name"].text());
-    assert_eq!(Vec::from_iter(without_step), ["applied", "compliant"]);
+    assert_eq!(without_step.into_iter().collect::<Vec<_>>(), ["applied", "compliant"]);
 }
 
 #[test]
@@ -131,7 +133,7 @@ fn with_no_file_the_stored_policy_is_planned_for_what_is_selected() {
             let output = env.servicelinks(&format!("{command} -o json {flags}")).json();
             let rows = output["workloads"].items().iter();
             let rows = rows.map(|row| format!("{} {}", row["name"].text(), row["group"].text()));
-            assert_eq!(Vec::from_iter(rows), expected, "{command} {flags}");
+            assert_eq!(rows.into_iter().collect::<Vec<_>>(), expected, "{command} {flags}");
         }
     }
     assert_snapshot!(transcript_of("plan", &env.servicelinks("plan")));
@@ -155,7 +157,7 @@ fn plan_and_status_fit_80_columns() {
         let arguments = [command, "-v", "-n", &env.name, "--kubeconfig", &env.cluster.kubeconfig()];
         let table = run(Command::new(binary()).env("COLUMNS", "80").args(arguments), "").ok();
         assert_contains(&table, "allow-downtime");
-        assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
+        assert_fits_80_columns(&table);
     }
 }
 

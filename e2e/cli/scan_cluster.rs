@@ -81,7 +81,7 @@ fn comparable(scan: Output) -> Value {
     let namespace = &scan["namespaces"][0];
     // Advice for a file is an edit, and for a cluster a command.
     let without_advice = |row: &Value| row.clone().with(json!({"message": null, "nextStep": null}));
-    let workloads = Value::from_iter(namespace["workloads"].items().iter().map(without_advice));
+    let workloads: Value = namespace["workloads"].items().iter().map(without_advice).collect();
     json!({"findings": findings, "workloads": workloads, "variables": namespace["variables"]})
 }
 

@@ -66,6 +66,11 @@ fn a_viewer_sees_what_a_cluster_policy_is_about_to_do() {
     assert_contains(&as_viewer("plan").stderr, "a cluster policy governs workloads here");
     let everywhere = as_viewer("status -A");
     assert_eq!((everywhere.code, everywhere.stdout.as_str()), (2, ""));
+
+    // Only the policy that the viewer can't read says that links are meant to be on.
+    env.patch("ClusterServiceLinkPolicy/viewer-status", json!({"spec": {"mode": "Restore"}}));
+    env.wait_for_state("web", "Compliant");
+    assert_eq!(as_viewer("status -o json").json()["workloads"][0]["stage"], "done");
 }
 
 #[test]

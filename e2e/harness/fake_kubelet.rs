@@ -134,7 +134,7 @@ async fn write_status(client: &kube::Client, pod: &Value, health: Health) {
     let status = json!({
         "phase": phase,
         "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": now()}],
-        "containerStatuses": Value::from_iter(containers),
+        "containerStatuses": containers.into_iter().collect::<Value>(),
     });
     let path =
         format!("{}/{}/status", collection("Pod", pod["metadata"]["namespace"].text()), pod["metadata"]["name"].text());

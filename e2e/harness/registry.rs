@@ -83,8 +83,7 @@ impl Registry {
     }
 
     pub fn push_pushed_layers(&self, name: &str, layers: Vec<Value>, config: Value) -> Value {
-        let rootfs =
-            json!({"type": "layers", "diff_ids": Value::from_iter(layers.iter().map(|layer| layer["digest"].clone()))});
+        let rootfs = json!({"type": "layers", "diff_ids": layers.iter().map(|layer| layer["digest"].clone()).collect::<Value>()});
         let config = json!({"os": "linux", "architecture": "amd64", "rootfs": rootfs, "config": config});
         let config = self.push_blob(name, "config.v1+json", config.to_string().as_bytes());
         self.push_manifest(

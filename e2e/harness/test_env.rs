@@ -145,7 +145,7 @@ impl TestEnv {
     /// Creates workloads, and waits for their pods to be ready.
     #[track_caller]
     pub fn deploy(&self, workloads: impl IntoIterator<Item = Value>) {
-        let workloads = Vec::from_iter(workloads);
+        let workloads: Vec<_> = workloads.into_iter().collect();
         self.create(workloads.clone());
         for workload in &workloads {
             self.wait_for_rollout(&workload.reference());
@@ -353,7 +353,7 @@ impl TestEnv {
     #[track_caller]
     pub fn wait_for_ready_pods(&self, app: &str, has_links: bool, count: usize) -> Vec<Value> {
         let look = || self.pods(app).into_iter().filter(|pod| pod.links() == Some(has_links) && is_ready(pod));
-        wait_until(&format!("{count} ready pods of {app}"), || Vec::from_iter(look()), |pods| pods.len() == count)
+        wait_until(&format!("{count} ready pods of {app}"), || look().collect::<Vec<_>>(), |pods| pods.len() == count)
     }
 
     /// Creates the namespace's quota, and waits until the API server enforces it.

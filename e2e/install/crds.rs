@@ -1,4 +1,5 @@
-//! A cluster that still has the CRDs of 0.1.0, and the changelog's steps that bring it up to date.
+//! A cluster whose CRDs lack ServiceLinkImage and have the old default for `images`, and the changelog's steps that
+//! bring it up to date.
 
 use std::process::Command;
 
@@ -20,9 +21,11 @@ fn run_in_shell(cluster: &Cluster, command: &str) {
 }
 
 #[test]
-fn old_crds_stop_the_operator_and_the_changelogs_steps_lead_to_the_new_default() {
+fn a_missing_crd_stops_the_operator_and_the_changelogs_steps_lead_to_the_new_default() {
     let cluster = Cluster::start(&[("NO_CONTROLLERS", "1")]);
-    cluster.kubectl("apply --server-side -f e2e/fixtures/upgrade/18d0646/crds", "").ok();
+    let mut old_crds = parse_yaml(&read_file("crds/crds.yaml").replace("default: Required", "default: Optional"));
+    old_crds.retain(|crd| crd["spec"]["names"]["kind"] != "ServiceLinkImage");
+    cluster.kubectl("apply --server-side -f -", &yaml_stream(&old_crds)).ok();
     for kind in ["ServiceLinkPolicy", "ClusterServiceLinkPolicy"] {
         wait_ok("the CRDs", || cluster.call("GET", &collection(kind, ""), None));
     }

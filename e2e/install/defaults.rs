@@ -12,7 +12,7 @@ fn default_policy(mode: &str) -> Value {
 
 #[test]
 fn no_mode_turns_links_off_in_a_workload_whose_image_was_not_read() {
-    let env = TestEnv::new("unread");
+    let env = TestEnv::new("not-read");
     env.deploy([deployment("web")]);
     env.create([cron_job("nightly")]);
     let _operator = env.start_with_webhook(default_policy("Enforce"), "");

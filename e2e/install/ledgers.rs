@@ -16,7 +16,10 @@ fn a_namespace_whose_ledger_cannot_be_read_gets_an_error_and_no_patch() {
     let elsewhere = deployment("elsewhere").with(json!({"metadata": {"namespace": "other"}}));
     for (ledger, cause) in [
         (json!({"version": 99, "entries": {}}), "it has version 99"),
-        (json!({"version": 1, "entries": {"web": {"phase": "Dancing"}}}), "unknown variant `Dancing`"),
+        (
+            json!({"version": 1, "entries": {"web": {"phase": "Dancing", "generation": 1, "template": "0"}}}),
+            "unknown variant `Dancing`",
+        ),
         (json!({"entries": {}}), "missing field `version`"),
     ] {
         let files = yaml_stream(&[policy("Enforce"), deployment("web"), report(ledger), elsewhere.clone()]);

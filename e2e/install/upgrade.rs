@@ -32,15 +32,17 @@ impl Upgrade {
     fn start_as(recording: &str, name: &str, flags: &str) -> Self {
         let env = TestEnv::new(&format!("upgrade-{name}"));
         let stored = recording::replay(&env, recording);
+        // The first release's policies have no such field. Its new default would make every change wait.
+        env.patch_policy(json!({"images": "Optional"}));
         let operator = env.start_operator(&format!("--log-level debug {flags}"));
         env.wait_until_planned(&operator);
         // An operator that can't read a ledger leaves everything as it is, which must not pass for success.
         // The edit makes it write the policy's status, so that the recorded status is not what is read.
-        env.patch_policy(json!({"priority": 1}));
+        let generation = env.patch(POLICY, json!({"spec": {"priority": 1}}))["metadata"]["generation"].take();
         let status = wait_until(
             "the policy's status",
             || env.get(POLICY)["status"].take(),
-            |status| status["observedGeneration"] == 2,
+            |status| status["observedGeneration"] == generation,
         );
         assert!(!status.to_string().contains("LedgerUnreadable"), "{status}");
         Self { env, operator, stored }
@@ -201,6 +203,16 @@ fn an_owners_release_is_watched_to_its_end() {
 #[test]
 fn an_unsent_change_is_sent_once() {
     Upgrade::start("6dbbb75/disabling-intent").assert_ends("Deployment/web", "Applied/Verified", Some(false), ["web"]);
+}
+
+#[test]
+fn an_unsent_change_waits_for_its_image_where_the_policy_gets_the_new_default() {
+    let env = TestEnv::new("upgrade-new-default");
+    recording::replay(&env, "6dbbb75/disabling-intent");
+    let operator = env.start_operator("");
+    env.wait_for_state("web", "Pending/ImageUnread");
+    env.wait_until_planned(&operator);
+    env.proxy.assert_no_restarts();
 }
 
 #[test]

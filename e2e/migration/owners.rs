@@ -149,7 +149,7 @@ fn a_stale_view_overwrites_nothing_and_breaks_no_limit() {
     env.patch("Deployment/a", deployment("a").with_links(true));
     env.create([policy("Enforce")]);
     env.wait_for_states(&[("a", "Skipped/Explicit"), ("b", "RollingOut"), ("c", "Pending/Queued")]);
-    env.wait_until_planned(&operator);
+    env.wait_for_passes(&operator, 3);
     assert_eq!(env.proxy.restarts(), ["b"]);
     let conflicts = env.proxy.calls(|call| call.is_restart() && call.status == Some(409));
     assert_eq!(conflicts.len(), 1, "{conflicts:#?}");

@@ -26,7 +26,7 @@ impl RuleName {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a rule; the rules are {all}", all = Vec::from_iter(RuleName::all()).join(", "))]
+#[error("{0:?} is not a rule; the rules are {all}", all = RuleName::all().collect::<Vec<_>>().join(", "))]
 pub struct UnknownRule(String);
 
 impl FromStr for RuleName {
@@ -64,7 +64,7 @@ impl JsonSchema for RuleName {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "enum": Vec::from_iter(Self::all())})
+        json_schema!({"type": "string", "enum": Self::all().collect::<Vec<_>>()})
     }
 }
 

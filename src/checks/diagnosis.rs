@@ -187,7 +187,7 @@ mod tests {
     use crate::checks::tests::inventory_of;
 
     fn diagnosis(has_links: bool, ports: i32, container: Value, output: &str) -> Diagnosis {
-        let ports = Value::from_iter((0..ports).map(|index| json!({"port": 6379 + index})));
+        let ports: Value = (0..ports).map(|index| json!({"port": 6379 + index})).collect();
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "redis"}, "spec": {"clusterIP": "10.0.0.5", "ports": ports}});
         let spec = json!({"enableServiceLinks": has_links, "containers": [container]});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec});

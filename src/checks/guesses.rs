@@ -93,7 +93,7 @@ pub(super) fn check(checked: &CheckedContainer, bare_names: &BareNames, analysis
     if scope.guesses_widely {
         let is_main = !container.is_init && container.index == 0;
         let own_services = scope.links.services_selecting(&checked.workload.template.labels);
-        let own_services = Vec::from_iter(own_services.take(if is_main { MAX_CANDIDATES } else { 0 }));
+        let own_services: Vec<_> = own_services.take(if is_main { MAX_CANDIDATES } else { 0 }).collect();
         for service in &own_services {
             guesser.report(service, CollisionEvidence::OwnService);
         }

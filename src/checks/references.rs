@@ -258,8 +258,8 @@ fn reach_of(used: &ConfigMapUse, key: &Key, uses_other_keys: bool) -> Reach {
 /// The ConfigMaps that its env values name, and that it isn't given. Spring Cloud reads one so from the API server.
 fn named_config_maps<'a>(checked: &CheckedContainer<'a>) -> Vec<(&'a Str, &'a ConfigMap)> {
     let (container, namespace) = (checked.container, checked.scope.namespace);
-    let mut named =
-        Vec::from_iter(container.value_hashes.iter().filter_map(|hash| namespace.config_map_by_hash(*hash)));
+    let mut named: Vec<_> =
+        container.value_hashes.iter().filter_map(|hash| namespace.config_map_by_hash(*hash)).collect();
     if !named.is_empty() {
         let given =
             container.config_maps.iter().filter(|used| used.kind == SourceKind::ConfigMap && used.keys.is_empty());

@@ -54,7 +54,7 @@ fn pod(container: Value) -> Value {
 }
 
 fn env(entries: &[(&str, &str)]) -> Value {
-    json!({"env": Value::from_iter(entries.iter().map(|(name, value)| json!({"name": name, "value": value})))})
+    json!({"env": entries.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>()})
 }
 
 fn mount(volume: &str) -> Value {

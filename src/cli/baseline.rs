@@ -38,7 +38,7 @@ fn without_indexes(path: &str) -> String {
         let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
         if rest.starts_with(']') { rest } else { part }
     });
-    Vec::from_iter(parts).join("[")
+    parts.into_iter().collect::<Vec<_>>().join("[")
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,7 +116,10 @@ impl FindingsBaseline {
         let entries =
             self.0.into_iter().map(|((identity, severity), count)| BaselineEntry { identity, severity, count });
         let mut bytes = Vec::new();
-        output::json(&BaselineFile { version: VERSION, findings: Vec::from_iter(entries) }, &mut bytes)?;
+        output::json(
+            &BaselineFile { version: VERSION, findings: entries.into_iter().collect::<Vec<_>>() },
+            &mut bytes,
+        )?;
         std::fs::File::create(path)
             .and_then(|mut file| file.write_all(&bytes))
             .map_err(|error| Error::Input(format!("--write-baseline {}: {error}", path.display())))

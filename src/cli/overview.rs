@@ -130,7 +130,7 @@ impl Overview {
         for Plan { report, details, .. } in &mut self.plans {
             let Some(stored) = reports.remove(&report.name) else { continue };
             let managed = stored.workloads.iter().filter(|row| row.state != State::Unmanaged);
-            let rows = HashMap::<_, _>::from_iter(managed.map(|row| ((&row.kind, &row.name), row)));
+            let rows: HashMap<_, _> = managed.map(|row| ((&row.kind, &row.name), row)).collect();
             for (row, detail) in report.workloads.iter_mut().zip(details) {
                 let misses_policy = may_miss_policies && (detail.is_policy_assumed || row.state == State::Unmanaged);
                 match rows.get(&(&row.kind, &row.name)) {

@@ -66,7 +66,7 @@ impl Selection {
         (report.workloads, *details) =
             rows.filter(|(_, detail)| selector.matches(|key| detail.labels.get(key))).unzip();
         report.exposed = details.iter().filter(|detail| detail.is_exposed).count() as i64;
-        let kept = HashSet::<_>::from_iter(report.workloads.iter().map(|row| (&row.kind, &row.name)));
+        let kept: HashSet<_> = report.workloads.iter().map(|row| (&row.kind, &row.name)).collect();
         report.findings.retain(|finding| finding.kind == "Namespace" || kept.contains(&(&finding.kind, &finding.name)));
         !report.workloads.is_empty()
     }
@@ -91,7 +91,7 @@ fn parse_requirement(term: &str) -> Option<Requirement> {
         let (key, word) = head.trim().split_once(' ')?;
         let operator =
             [("in", Operator::In), ("notin", Operator::NotIn)].into_iter().find(|(name, _)| *name == word.trim())?.1;
-        (key, operator, Vec::from_iter(set.strip_suffix(')')?.split(',')))
+        (key, operator, set.strip_suffix(')')?.split(',').collect::<Vec<_>>())
     } else if let Some((key, value)) = term.split_once("!=") {
         (key, Operator::NotIn, vec![value])
     } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
@@ -102,7 +102,7 @@ fn parse_requirement(term: &str) -> Option<Requirement> {
         (term, Operator::Exists, Vec::new())
     };
     let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
-    let (key, values) = (key.trim(), Vec::from_iter(values.into_iter().map(|value| value.trim().to_string())));
+    let (key, values) = (key.trim(), values.into_iter().map(|value| value.trim().to_string()).collect::<Vec<_>>());
     (!key.is_empty() && is_plain(key) && values.iter().all(|value| is_plain(value))).then(|| Requirement {
         key: key.into(),
         operator,

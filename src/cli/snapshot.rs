@@ -62,7 +62,7 @@ fn as_stored_pod(manifest: &Manifest) -> Option<Item> {
 }
 
 fn unread_warning<'a>(resources: impl Iterator<Item = &'a Resource>) -> Option<String> {
-    let mut names = Vec::from_iter(resources.map(|resource| resource.plural()));
+    let mut names: Vec<_> = resources.map(|resource| resource.plural()).collect();
     names.sort_unstable();
     (!names.is_empty()).then(|| format!("may not list {}; carried on without them", names.join(", ")))
 }

@@ -156,9 +156,8 @@ fn current_entries(overview: &Overview) -> Vec<ListedWorkload<'_>> {
 fn policy_problems(overview: &Overview) -> Vec<String> {
     let inventory = &overview.snapshot.inventory;
     let namespaces = overview.plans.iter().filter_map(|plan| inventory.namespaces.get(plan.report.name.as_str()));
-    let reaching = HashSet::<_>::from_iter(
-        overview.plans.iter().flat_map(|plan| &plan.summary.policies).map(|policy| &policy.uid),
-    );
+    let reaching: HashSet<_> =
+        overview.plans.iter().flat_map(|plan| &plan.summary.policies).map(|policy| &policy.uid).collect();
     let policies = inventory
         .cluster_policies
         .values()
@@ -213,10 +212,10 @@ fn write_table(overview: &Overview, detail: Detail, out: &mut impl Write) -> io:
     }
     terminal.end_list(0, problems.len(), "policies")?;
 
-    let in_stage = |stage| Vec::from_iter(entries.iter().copied().filter(|entry| stage_of(*entry) == stage));
+    let in_stage = |stage| entries.iter().copied().filter(|entry| stage_of(*entry) == stage).collect::<Vec<_>>();
     terminal.workloads("Rolling now", &in_stage(Stage::Rolling), None)?;
     let needy = entries.iter().copied().filter(|entry| matches!(stage_of(*entry), Stage::Failed | Stage::Left));
-    terminal.workloads("Need a person", &Vec::from_iter(needy), group_by)?;
+    terminal.workloads("Need a person", &needy.into_iter().collect::<Vec<_>>(), group_by)?;
     let waiting = in_stage(Stage::Waiting);
     if detail == Detail::Verbose {
         terminal.workloads("Waiting", &waiting, group_by)?;
@@ -237,7 +236,7 @@ fn write_json(overview: &Overview, out: &mut impl Write) -> io::Result<()> {
     let mut document = json!({
         "total": entries.len(),
         "policyProblems": policy_problems(overview),
-        "workloads": Value::from_iter(rows),
+        "workloads": rows.into_iter().collect::<Value>(),
         "errors": overview.snapshot.errors,
         "warnings": overview.snapshot.warnings,
     });

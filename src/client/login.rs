@@ -141,7 +141,10 @@ fn run(plugin: &ExecConfig) -> Result<Credential, String> {
         .output();
     let output = output.map_err(|error| match (error.kind(), &plugin.install_hint) {
         (ErrorKind::NotFound, Some(hint)) => {
-            format!("the exec plugin {program} was not found. {}", Vec::from_iter(hint.split_whitespace()).join(" "))
+            format!(
+                "the exec plugin {program} was not found. {}",
+                hint.split_whitespace().collect::<Vec<_>>().join(" ")
+            )
         }
         (ErrorKind::NotFound, None) => format!("the exec plugin {program} was not found"),
         _ => format!("the exec plugin {program} could not be run: {error}"),

@@ -36,12 +36,12 @@ fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
     // The matcher follows curl, which has neither ports nor `*.` in its entries.
     let usual_port = if server.scheme_str() == Some("http") { 80 } else { 443 };
     let port = format!(":{}", server.port_u16().unwrap_or(usual_port));
-    let entries = Vec::from_iter(no_proxy.split(',').map(str::trim).filter(|entry| !entry.is_empty()));
+    let entries: Vec<_> = no_proxy.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
     let hosts = entries
         .iter()
         .map(|entry| entry.strip_suffix(&port).unwrap_or(entry).trim_start_matches('*').trim_matches(['[', ']']));
     // As in Go, `.example.com` covers only what is below that domain.
-    let hosts = Vec::from_iter(hosts.filter(|entry| !entry.is_empty() && entry.strip_prefix('.') != Some(host)));
+    let hosts: Vec<_> = hosts.filter(|entry| !entry.is_empty() && entry.strip_prefix('.') != Some(host)).collect();
     entries.contains(&"*")
         || Matcher::builder().all("http://proxy").no(hosts.join(",")).build().intercept(server).is_none()
 }

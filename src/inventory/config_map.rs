@@ -44,7 +44,7 @@ impl<'de> Deserialize<'de> for ValueWords {
         // A value of several lines is a file, in which `$(X)` is for a shell or for make.
         if !text.trim_end().contains('\n') {
             let names = expand::references(&text).filter(|name| expand::looks_like_a_variable(name));
-            let names = BTreeSet::from_iter(names.take(LIST_ENTRIES));
+            let names: BTreeSet<_> = names.take(LIST_ENTRIES).collect();
             value.words.extend(names.into_iter().map(|name| Word { name: name.into(), usage: NameUse::Unexpanded }));
         }
         Ok(value)
@@ -162,7 +162,7 @@ impl ConfigMap {
         let keys = &self.keys_with_words[..];
         let all = if names.is_empty() { keys } else { &[] };
         let named = |name: &Str| keys.get(keys.binary_search_by(|key| key.name.cmp(name)).ok()?);
-        all.iter().chain(BTreeSet::from_iter(names).into_iter().filter_map(named))
+        all.iter().chain(names.iter().collect::<BTreeSet<_>>().into_iter().filter_map(named))
     }
 
     /// Whether the ConfigMap has this key in a form that can become a variable.

@@ -157,7 +157,7 @@ impl<'a> MentionCollector<'a> {
                 || (expansion == Expansion::Earlier && self.env_indexes.contains_key(name))
                 || (expansion == Expansion::Probe && self.indirect.contains(name))
         };
-        let mut names = Vec::from_iter(expand::references(text).filter(is_meant));
+        let mut names: Vec<_> = expand::references(text).filter(is_meant).collect();
         if !names.is_empty() {
             let comments = comments_in(text);
             names.retain(|name| !comments.contains(name.as_ptr().addr() - text.as_ptr().addr()));

@@ -68,13 +68,13 @@ pub struct ContainerStatusObject {
     pub image_id: String,
     pub ready: bool,
     pub restart_count: i32,
-    pub state: ContainerState,
-    pub last_state: ContainerState,
+    pub state: ContainerStateObject,
+    pub last_state: ContainerStateObject,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
-pub struct ContainerState {
+pub struct ContainerStateObject {
     pub waiting: Option<StateDetail>,
     pub running: Option<StateDetail>,
     pub terminated: Option<StateDetail>,

@@ -122,7 +122,7 @@ fn value_hashes(env: &[EnvVar]) -> Box<[u32]> {
         .flat_map(|value| value.split(','))
         .map(|name| name.split_once('/').map_or(name, |(_, name)| name).trim());
     let names = names.filter(|name| (1..=NAME_BYTES).contains(&name.len()) && name.bytes().all(is_in_name));
-    let mut hashes = Vec::from_iter(names.map(|name| short_hash(&[name])));
+    let mut hashes: Vec<_> = names.map(|name| short_hash(&[name])).collect();
     hashes.sort_unstable();
     hashes.dedup();
     hashes.into()

@@ -61,7 +61,7 @@ impl<'a> UsedFiles<'a> {
             .range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded))
             .copied()
             .map_while(|path| path.strip_prefix(&prefix));
-        let mut paths = Vec::from_iter(absolute.take(LIST_ENTRIES));
+        let mut paths: Vec<_> = absolute.take(LIST_ENTRIES).collect();
         if self.working_dir.trim_end_matches('/') == folder || self.paths.contains(folder) {
             paths.extend(self.paths.iter().take(LIST_ENTRIES).filter(|path| !path.contains('/')));
         }

@@ -25,7 +25,7 @@ pub fn meanings<'a>(name: &FoundName, links: &'a Links) -> Vec<Meaning<'a>> {
             vec![Meaning::Built(whole)]
         }
         Form::Piece => Vec::new(),
-        Form::Variable | Form::Word => Vec::from_iter(link(whole, links)),
+        Form::Variable | Form::Word => link(whole, links).into_iter().collect(),
         Form::Embedded => embedded(prefix, suffix, links),
     }
 }

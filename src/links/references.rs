@@ -78,7 +78,7 @@ pub fn words_up_to(text: &str, most: usize) -> Vec<Word> {
     search.find_variables("_SERVICE_HOST");
     search.find_placeholders();
     search.find_settings();
-    Vec::from_iter(search.found)
+    search.found.into_iter().collect::<Vec<_>>()
 }
 
 pub fn is_word_byte(byte: &u8) -> bool {

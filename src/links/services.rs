@@ -207,7 +207,7 @@ mod tests {
 
     #[test]
     fn ports_that_are_not_kept_still_count_exactly() {
-        let ports = Vec::from_iter((1..=9).map(|port| json!({"name": format!("p{port}"), "port": port * 111})));
+        let ports: Vec<_> = (1..=9).map(|port| json!({"name": format!("p{port}"), "port": port * 111})).collect();
         let whole = linked(json!({"clusterIP": "10.0.0.1", "ports": ports})).unwrap();
         let figures = |service| {
             let mut links = Links::default();

@@ -319,7 +319,7 @@ pub mod tests {
         for count in [3, 100] {
             let protocol = |number: i32| if number % 2 == 0 { "TCP" } else { "UDP" };
             let port = |number| json!({"name": format!("p{number}"), "port": number / 2, "protocol": protocol(number)});
-            let service = linked(json!({"ports": Vec::from_iter((2..2 + count).map(port))})).unwrap();
+            let service = linked(json!({"ports": (2..2 + count).map(port).collect::<Vec<_>>()})).unwrap();
             for (suffix, value) in service.suffixes_and_values() {
                 assert_eq!(service.value(&suffix), Some(value), "{suffix}");
             }

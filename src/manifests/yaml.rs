@@ -1,5 +1,8 @@
 //! Builds objects from a YAML parser's events, typing scalars as kubectl does (YAML 1.1). The
 //! items of a list are handed over one at a time, so a dump of a cluster is never one tree.
+//!
+//! `serde-saphyr` builds trees from the same parser, but takes twice as long even without each field's line. That
+//! would make `scan -f` a third slower.
 
 use std::collections::HashMap;
 

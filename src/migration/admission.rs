@@ -95,7 +95,7 @@ impl<'a> Admission<'a> {
             Some(TopOwner::Workload(owner)) => owner.uid == stored.uid,
             _ => false,
         };
-        let pods = Vec::from_iter(self.namespace.pods.values().filter(is_its_own));
+        let pods: Vec<_> = self.namespace.pods.values().filter(is_its_own).collect();
         for running in images::of_workload(stored, pods.into_iter(), self.namespace) {
             if let Some(kept) = plan.images.iter_mut().find(|image| image.reference == running.reference) {
                 (kept.coverage, kept.is_confirmed) = (running.coverage, running.is_confirmed);

@@ -99,9 +99,8 @@ impl<A: ApiServer> Pass<'_, A> {
 
     async fn probe_webhook(&mut self, summary: &Summary) {
         let webhook = self.context.webhook();
-        let circumstances =
-            self.context.with_namespace(self.name, |namespace| ProbeInputs::of(webhook, namespace, summary));
-        let Some(worked) = circumstances.flatten().map(WebhookProbe::Worked) else {
+        let inputs = self.context.with_namespace(self.name, |namespace| ProbeInputs::of(webhook, namespace, summary));
+        let Some(worked) = inputs.flatten().map(WebhookProbe::Worked) else {
             self.state.probe = WebhookProbe::NotTried;
             return;
         };

@@ -17,6 +17,11 @@ pub(super) fn how_to_diagnose(workload: &Workload, context: &PlanContext) -> Mes
     Message::with_command("To see whether links are the cause", command)
 }
 
+pub(super) fn how_to_publish_images(context: &PlanContext) -> Message {
+    let command = format!("servicelinks images -n {} --publish", shell_word(context.input.name));
+    Message::with_command("To read the namespace's images", command)
+}
+
 pub(super) fn how_to_get_links_back(workload: &Workload, context: &PlanContext) -> Message {
     if context.level == Level::OverLimit {
         return "Links can't be given back while the namespace is OverLimit: no container would start.".into();

@@ -128,7 +128,7 @@ fn complete(policy: &Policy, summary: &PolicySummary, counts: Counts) -> Assessm
 /// Such as "a, b, c, d, e and more".
 pub fn first_few(names: impl Iterator<Item = impl AsRef<str>>) -> String {
     const MOST: usize = 5;
-    let names = Vec::from_iter(names.take(MOST + 1).map(|name| name.as_ref().to_string()));
+    let names: Vec<_> = names.take(MOST + 1).map(|name| name.as_ref().to_string()).collect();
     let more = if names.len() > MOST { " and more" } else { "" };
     format!("{}{more}", names[..names.len().min(MOST)].join(", "))
 }

@@ -80,7 +80,7 @@ pub(super) fn of(plan: &WorkloadPlan, context: &PlanContext) -> Option<Forecast>
 fn start_seconds(plan: &WorkloadPlan) -> i64 {
     let never_restarted = plan.pods.iter().filter(|pod| pod.pod.is_ready() && pod.pod.containers().is_empty());
     let times = never_restarted.map(|pod| pod.pod.readiness_since - pod.pod.created);
-    let mut times = Vec::from_iter(times.filter(|seconds| (0..=LONGEST_START_SECONDS).contains(seconds)));
+    let mut times: Vec<_> = times.filter(|seconds| (0..=LONGEST_START_SECONDS).contains(seconds)).collect();
     times.sort_unstable();
     times.get(times.len() / 2).copied().unwrap_or(USUAL_START_SECONDS)
 }
@@ -118,7 +118,7 @@ fn risks(plan: &WorkloadPlan, mode: Mode) -> Vec<Message> {
 /// When each change starts, in seconds from `now`. `namespaces` are in order of name, as the operator takes them.
 /// A namespace keeps its slots until it is done.
 pub fn start_times(namespaces: &[Vec<&Forecast>], cluster_slots: usize, now: i64) -> Vec<Vec<i64>> {
-    let mut starts = Vec::from_iter(namespaces.iter().map(|changes| vec![0; changes.len()]));
+    let mut starts: Vec<_> = namespaces.iter().map(|changes| vec![0; changes.len()]).collect();
     let mut template_changes = 0;
     let mut queues = Vec::new();
     for (changes, starts) in namespaces.iter().zip(&mut starts) {

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use super::commands::{
-    after_a_rollback, how_to_diagnose, how_to_get_links_back, how_to_retry, how_to_retry_at, shell_word,
+    after_a_rollback, how_to_diagnose, how_to_get_links_back, how_to_publish_images, how_to_retry, how_to_retry_at,
+    shell_word,
 };
 use super::{Message, reasons};
 use crate::api::ledger::RestoreCause;
@@ -14,7 +15,7 @@ use crate::checks::{Basis, Link};
 use crate::health::jobs::latest_failure;
 use crate::health::verdict::VerdictWait;
 use crate::inventory::workload::LinksField;
-use crate::migration::classify::{Classification, Wait};
+use crate::migration::classify::{Classification, Skip, Wait};
 use crate::migration::{Patch, PlanContext, RolloutWait, WorkloadPlan};
 
 pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> Message {
@@ -25,6 +26,10 @@ pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> Message {
             message = message.then(after_a_rollback(workload, context, entry));
         }
         (Classification::RemovedByOwner, Some(entry)) => message = message.then(how_to_retry(workload, context, entry)),
+        (Classification::Pending(Wait::ImageUnread), _) => message = message.then(how_to_publish_images(context)),
+        (Classification::Skipped(Skip::Dependent), _) if plan.analysis.dependencies.is_empty() => {
+            message = message.then(how_to_publish_images(context));
+        }
         _ => {}
     }
     if let Some(refusal) = context.refusal(&workload.uid)

@@ -189,12 +189,10 @@ fn unread_image(plan: &WorkloadPlan) -> String {
         Coverage::Partly => format!("Image {reference} was only partly read: {cause}."),
         Coverage::Moved | Coverage::OtherImage => format!(
             "Its pods run another image than {reference} named when it was read. Pin a digest, or release under a new tag, \
-             and run `servicelinks images --publish`."
+             and publish its images again."
         ),
         Coverage::Whole => "They have been, but no pod has yet been seen to run them.".into(),
-        Coverage::NoResult => {
-            format!("Image {reference} has no published result. Run `servicelinks images --publish`.")
-        }
+        Coverage::NoResult => format!("Image {reference} has no published result."),
     }
 }
 

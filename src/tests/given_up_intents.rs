@@ -12,7 +12,7 @@ fn after_a_restore_is_given_up(state: &str) -> Setup {
 }
 
 /// Stores an intent to give a dependent its links back. Then its Service is deleted before the patch is sent.
-fn after_a_return_is_given_up(state: &str) -> Setup {
+fn after_a_restore_for_a_dependency_is_given_up(state: &str) -> Setup {
     let without_service = web().our_false().args(&["$(DB_SERVICE_HOST)"]).in_state(state);
     let with_service = without_service.clone().beside(service("db"));
     assert_eq!(outcome(&with_service.plan()), "Intended(Restore/Dependency), patch");
@@ -47,7 +47,7 @@ fn a_failed_restore_stays_held_with_its_cause_under_a_return_that_an_earlier_rel
 
 #[test]
 fn a_rollout_of_ours_is_still_rolled_back() {
-    let setup = after_a_return_is_given_up("Rolling(Disable)").crashing();
+    let setup = after_a_restore_for_a_dependency_is_given_up("Rolling(Disable)").crashing();
     assert_eq!(outcome(&setup.plan()), "UndoIntended(Disable), patch");
 }
 

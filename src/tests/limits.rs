@@ -13,7 +13,7 @@ fn config_map(name: &str, words: usize) -> Value {
 
 /// It mounts the ConfigMap `z`, and has this many `envFrom` sources.
 fn mounting(sources: usize) -> Setup {
-    let sources = Vec::from_iter((0..sources).map(|_| json!({"secretRef": {"name": "s"}})));
+    let sources: Vec<_> = (0..sources).map(|_| json!({"secretRef": {"name": "s"}})).collect();
     let mount = json!({"envFrom": sources, "volumeMounts": [{"name": "v", "mountPath": "/m"}]});
     let volumes = json!({"volumes": [{"name": "v", "configMap": {"name": "z"}}]});
     web().container(mount).with(json!({"spec": {"template": {"spec": volumes}}}))
@@ -24,13 +24,13 @@ fn reading(sources: usize, words: usize) -> Setup {
 }
 
 fn with_containers(count: usize) -> Setup {
-    let containers = Vec::from_iter((0..count).map(|number| json!({"name": format!("c{number}"), "image": "a"})));
+    let containers: Vec<_> = (0..count).map(|number| json!({"name": format!("c{number}"), "image": "a"})).collect();
     web().with(json!({"spec": {"template": {"spec": {"containers": containers}}}}))
 }
 
 #[test]
 fn a_workload_past_a_limit_is_unchecked() {
-    let ports = Vec::from_iter((1..=1001).map(|port| json!({"name": format!("p{port}"), "port": port})));
+    let ports: Vec<_> = (1..=1001).map(|port| json!({"name": format!("p{port}"), "port": port})).collect();
     let wide = merged(service("wide"), json!({"spec": {"ports": ports}}));
     let naming = |name| web().args(&[name]).beside(wide.clone());
     let end_of_time = json!({"spec": {"template": {"metadata": {"creationTimestamp": "9999-12-31T23:59:59Z"}}}});
@@ -73,9 +73,10 @@ fn a_config_map_that_finds_its_namespace_full_leaves_its_user_unchecked() {
 fn once_a_namespace_has_used_its_steps_only_small_workloads_are_checked() {
     let setup = reading(0, 5000);
     let named = |number| json!({"metadata": {"name": format!("large-{number}"), "uid": format!("large-{number}")}});
-    let large = Vec::from_iter((1..50).map(|number| merged(setup.object.clone(), named(number))));
+    let large: Vec<_> = (1..50).map(|number| merged(setup.object.clone(), named(number))).collect();
     let plan = large.into_iter().fold(setup, Setup::beside).beside(deployment("z-small", 1)).plan();
-    let unchecked = Vec::from_iter(plan.report.workloads.iter().filter(|row| state_of_row(row) == "Skipped/Unchecked"));
+    let unchecked: Vec<_> =
+        plan.report.workloads.iter().filter(|row| state_of_row(row) == "Skipped/Unchecked").collect();
     assert!(unchecked.len() >= 10 && unchecked.len() < 15, "forty fit into 200,000 steps: {}", unchecked.len());
     assert!(unchecked.iter().all(|row| row.name != "z-small"));
 }

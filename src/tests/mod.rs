@@ -11,6 +11,7 @@ mod next_steps;
 pub mod pods;
 mod probation;
 mod restraint;
+mod rooms;
 mod schedule;
 pub mod setup;
 mod states;

@@ -22,7 +22,7 @@ fn looping() -> Setup {
 fn half_the_pods_in_a_crash_loop_is_a_late_failure() {
     let with_ready = |count| {
         let ready = (0..count).map(|index| ready_pod(&format!("ready-{index}")));
-        off_in(ON_PROBATION).replicas(count + 1).pods(Vec::from_iter(ready.chain([looping_pod("web-0")])))
+        off_in(ON_PROBATION).replicas(count + 1).pods(ready.chain([looping_pod("web-0")]).collect::<Vec<_>>())
     };
     let flaky = json!({"ready": 1, "restarting": [{"container": "app", "crashed": true, "runsFor": 2}]});
     let was_flaky = json!({"phase": "Changed", "reason": "Verified", "probation": {"since": 1000, "mayRollBack": true, "baseline": flaky}});

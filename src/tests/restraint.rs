@@ -59,7 +59,7 @@ fn a_pod_is_deleted_only_if_it_is_stuck() {
 fn pods_are_deleted_one_at_a_time_from_the_lowest_ordinal() {
     let healing = |first: Option<TestPod>| {
         let pods = first.into_iter().chain(["web-2", "web-1"].map(|name| looping_pod(name).old()));
-        set_of_three(web().our_false(), "Rolling(Disable) as a heal").pods(Vec::from_iter(pods))
+        set_of_three(web().our_false(), "Rolling(Disable) as a heal").pods(pods.into_iter().collect::<Vec<_>>())
     };
     check_transitions([
         ("all are stuck", healing(Some(looping_pod("web-0").old())), "Rolling(Disable), delete web-0"),

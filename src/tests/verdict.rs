@@ -38,7 +38,7 @@ impl Rollout {
     /// Every pod was steady before our change.
     fn of(setup: Setup) -> Self {
         let replicas = setup.object["spec"]["replicas"].as_i64().unwrap();
-        Self::after(setup, Vec::from_iter((0..replicas).map(|index| steady_pod(&format!("web-{index}")))))
+        Self::after(setup, (0..replicas).map(|index| steady_pod(&format!("web-{index}"))).collect::<Vec<_>>())
     }
 
     fn after(setup: Setup, pods_before: impl Into<Vec<TestPod>>) -> Self {

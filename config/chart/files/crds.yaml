@@ -102,8 +102,8 @@ spec:
                 default: Required
                 description: >-
                   Required changes a workload only once all its images have been read whole, by
-                  `servicelinks images --publish`. Optional also changes one whose images nobody
-                  has read, which may break it unnoticed.
+                  `servicelinks images --publish`. Optional also changes one whose images nobody has
+                  read, which may break it unnoticed.
                 enum:
                 - Optional
                 - Required
@@ -607,8 +607,8 @@ spec:
                 default: Required
                 description: >-
                   Required changes a workload only once all its images have been read whole, by
-                  `servicelinks images --publish`. Optional also changes one whose images nobody
-                  has read, which may break it unnoticed.
+                  `servicelinks images --publish`. Optional also changes one whose images nobody has
+                  read, which may break it unnoticed.
                 enum:
                 - Optional
                 - Required

@@ -16,7 +16,7 @@ fn verdict(objects: &[Value]) -> String {
     let report = scan(objects, "");
     let findings = report["findings"].items().iter().filter(|finding| finding["severity"] != "note");
     let findings = findings.map(|finding| format!(", {} {}", finding["severity"].text(), finding["rule"].text()));
-    format!("{}{}", report["workloads"][0]["reason"].text(), String::from_iter(findings))
+    format!("{}{}", report["workloads"][0]["reason"].text(), findings.into_iter().collect::<String>())
 }
 
 /// Each case is scanned beside a Service called `store`.
@@ -37,7 +37,7 @@ fn shell(script: &str) -> Value {
 }
 
 fn with_env(entries: &[(&str, &str)]) -> Value {
-    app(json!({"env": Value::from_iter(entries.iter().map(|(name, value)| json!({"name": name, "value": value})))}))
+    app(json!({"env": entries.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>()}))
 }
 
 /// The files are mounted at `/etc/app`.
@@ -229,7 +229,7 @@ fn guesses_are_notes_that_the_table_only_counts() {
     let guesses =
         report["findings"].items().iter().map(|finding| (finding["severity"].text(), finding["variable"].text()));
     assert_eq!(
-        Vec::from_iter(guesses),
+        guesses.into_iter().collect::<Vec<_>>(),
         [("note", "CACHE_DB_PORT"), ("note", "FRONT_PORT"), ("note", "FRONT_METRICS_PORT")]
     );
 
@@ -248,8 +248,8 @@ fn a_dependency_comes_before_guesses() {
 fn a_dependent_is_never_told_just_to_turn_links_off() {
     let dependent = app(json!({"image": "bitnami/kafka", "args": ["$(STORE_SERVICE_HOST)"]}));
     let report = scan(&[service("store"), service("kafka"), service("redis"), dependent], "--require-links-off");
-    let advice =
-        Vec::from_iter(report["findings"].items().iter().filter(|finding| finding["rule"] != "link-dependency"));
+    let advice: Vec<_> =
+        report["findings"].items().iter().filter(|finding| finding["rule"] != "link-dependency").collect();
     assert_eq!(advice.len(), 3, "{report}");
     for finding in advice {
         assert_contains(&finding["message"].text().to_lowercase(), "fix its dependency");
@@ -330,7 +330,7 @@ fn a_windows_pod_has_a_limit_of_its_own() {
     ] {
         // Each adds 635 bytes.
         let objects = (0..services).map(|index| service(&format!("s{index:062}")));
-        assert_eq!(verdict(&Vec::from_iter(objects.chain([workload]))), expected, "{services}");
+        assert_eq!(verdict(&objects.chain([workload]).collect::<Vec<_>>()), expected, "{services}");
     }
 }
 

@@ -24,26 +24,20 @@ fn three_hundred_healthy_namespaces_take_at_most_forty_lines() {
         [service("db"), deployment("web"), stateful_set("db").with_replicas(1)]
             .map(|object| placed(object, &format!("team-{index}"), json!({})))
     };
-    let table = at_80_columns("", &Vec::from_iter((0..300).flat_map(in_namespace)));
+    let table = at_80_columns("", &(0..300).flat_map(in_namespace).collect::<Vec<_>>());
     assert!(table.starts_with("600 workloads in 300 namespaces.") && table.lines().count() <= 40, "{table}");
 }
 
 #[test]
-fn no_line_is_wider_than_the_terminal_and_a_command_can_still_be_pasted() {
+fn text_fits_the_terminal_and_a_command_is_one_line_that_can_be_pasted() {
     let (namespace, name) = ("n".repeat(63), "w".repeat(200));
     let stored = cron_job(&name).with(json!({"metadata": {"uid": "1"}}));
     let objects = [service("redis"), with_collision(deployment(&name)), stored]
         .map(|object| placed(object, &namespace, json!({})));
     let table = at_80_columns("-v", &objects);
-    assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
+    crate::cli::assert_fits_80_columns(&table);
 
-    let mut command = String::new();
-    for line in table.lines().skip_while(|line| !line.trim_start().starts_with("kubectl patch")) {
-        command += &format!("{line}\n");
-        if !line.ends_with('\\') {
-            break;
-        }
-    }
+    let command = table.lines().find(|line| line.trim_start().starts_with("kubectl patch")).unwrap();
     let words = run(&mut Command::new("sh"), &format!("kubectl() {{ echo \"$@\"; }}\n{command}")).ok();
     let patch = json!({"spec": {"jobTemplate": {"spec": {"template": {"spec": {"enableServiceLinks": false}}}}}});
     assert_eq!(words, format!("patch -n {namespace} cronjob/{name} --field-manager=servicelinks-user -p {patch}\n"));
@@ -68,7 +62,10 @@ fn selectors_narrow_the_scan_and_a_label_groups_it() {
         let scan = servicelinks(&format!("scan -o json -f - {flags}"), &yaml_stream(&objects));
         let json = scan.json();
         let rows = json["namespaces"].items().iter().flat_map(|namespace| namespace["workloads"].items());
-        assert_eq!(Vec::from_iter(rows.map(|row| format!("{} {}", row["name"].text(), row["group"].text()))), expected);
+        assert_eq!(
+            rows.map(|row| format!("{} {}", row["name"].text(), row["group"].text())).collect::<Vec<_>>(),
+            expected
+        );
         assert_eq!(scan.code, code, "{flags}");
         assert_eq!(json["warnings"].to_string().contains("matches"), expected.is_empty(), "{flags}");
     }

@@ -16,9 +16,9 @@ use crate::client::paths::PATH_SEGMENT;
 
 /// `charts_dir` is what the paths of `# Source:` comments are relative to.
 pub fn write(scan: &Overview, charts_dir: Option<&Path>, out: &mut impl Write) -> io::Result<()> {
-    let rules = Vec::from_iter(Rule::VARIANTS.iter().copied().map(rule));
+    let rules: Vec<_> = Rule::VARIANTS.iter().copied().map(rule).collect();
     let folders = Folders { working: std::env::current_dir()?, charts: charts_dir.unwrap_or(Path::new("")) };
-    let results = Vec::from_iter(scan.findings().map(|(namespace, finding)| result(namespace, finding, &folders)));
+    let results: Vec<_> = scan.findings().map(|(namespace, finding)| result(namespace, finding, &folders)).collect();
     let run = json!({
         "tool": {"driver": {"name": "servicelinks", "version": env!("CARGO_PKG_VERSION"), "rules": Value::Array(rules)}},
         "invocations": [invocation(&scan.snapshot)],

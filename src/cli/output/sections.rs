@@ -43,7 +43,7 @@ impl<'a> ListedWorkload<'a> {
 
 /// Failures first, and then by state and reason.
 pub fn worst_first<'a>(entries: impl Iterator<Item = ListedWorkload<'a>>) -> Vec<ListedWorkload<'a>> {
-    let mut entries = Vec::from_iter(entries);
+    let mut entries: Vec<_> = entries.into_iter().collect();
     entries.sort_by_key(|entry| (!entry.has_failed(), entry.row.state, entry.row.reason));
     entries
 }
@@ -72,7 +72,10 @@ pub fn state_counts<'a>(entries: impl Iterator<Item = ListedWorkload<'a>>) -> St
             .or_insert((entry, 0))
             .1 += 1;
     }
-    Vec::from_iter(counts.values().map(|(entry, count)| format!("{} {}", thousands(*count), entry.state_label())))
+    counts
+        .values()
+        .map(|(entry, count)| format!("{} {}", thousands(*count), entry.state_label()))
+        .collect::<Vec<_>>()
         .join(", ")
 }
 
@@ -147,7 +150,7 @@ pub struct TeamReport<'a> {
 
 impl<'a> TeamReport<'a> {
     pub fn new(overview: &'a Overview) -> Self {
-        let mut of_workloads = HashMap::from_iter(overview.entries().map(|entry| (Self::key(entry), Vec::new())));
+        let mut of_workloads: HashMap<_, _> = overview.entries().map(|entry| (Self::key(entry), Vec::new())).collect();
         let mut findings = Vec::new();
         for (namespace, finding) in overview.findings().filter(|(_, finding)| finding.severity > Severity::Note) {
             let of_workload = of_workloads.get_mut(&(namespace, finding.kind.as_str(), finding.name.as_str()));
@@ -171,7 +174,7 @@ impl<'a> TeamReport<'a> {
                 for entry in &listed {
                     namespaces.entry(format!("Namespace {}", entry.namespace)).or_default().push(*entry);
                 }
-                Vec::from_iter(namespaces)
+                namespaces.into_iter().collect::<Vec<_>>()
             }
         };
         Self { failed: listed.into_iter().filter(|entry| entry.has_failed()).collect(), findings, teams, of_workloads }

@@ -88,7 +88,7 @@ fn namespace_row(report: &NamespaceReport) -> Vec<String> {
 
 /// Lists the workloads that are failing now, for whatever cause, each with the command that looks into it.
 fn write_failing(terminal: &mut Terminal, scan: &Overview) -> io::Result<()> {
-    let failing = Vec::from_iter(scan.entries().filter_map(|entry| Some((entry, entry.row.failing.as_ref()?))));
+    let failing: Vec<_> = scan.entries().filter_map(|entry| Some((entry, entry.row.failing.as_ref()?))).collect();
     if failing.is_empty() {
         return Ok(());
     }
@@ -124,7 +124,7 @@ fn write_briefly(terminal: &mut Terminal, entries: &[ListedWorkload], group_by: 
 /// Returns how many guesses it left out.
 fn write_findings(terminal: &mut Terminal, scan: &Overview, detail: Detail) -> io::Result<usize> {
     let failing = scan.entries().filter(|entry| entry.row.failing.is_some() || entry.row.is_failing_with_links_off());
-    let failing = HashSet::<_>::from_iter(failing.map(|entry| (entry.namespace, &entry.row.kind, &entry.row.name)));
+    let failing: HashSet<_> = failing.map(|entry| (entry.namespace, &entry.row.kind, &entry.row.name)).collect();
     let (mut shown, guesses): (Vec<_>, Vec<_>) = scan.findings().partition(|(namespace, finding)| {
         detail == Detail::Verbose
             || !finding.is_guess()

@@ -162,7 +162,7 @@ impl<'a> Terminal<'a> {
 }
 
 fn shorten_middle(cell: &mut String, length: usize) {
-    let letters = Vec::from_iter(cell.chars());
+    let letters: Vec<_> = cell.chars().collect();
     if letters.len() > length {
         let (start, end) = (&letters[..length / 2], &letters[letters.len() - (length - 1 - length / 2)..]);
         *cell = start.iter().chain(&['…']).chain(end).collect();

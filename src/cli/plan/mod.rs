@@ -77,7 +77,7 @@ pub async fn run(args: Args, out: &mut impl Write) -> Result<ExitCode, Error> {
         read_policies(&args.policies, args.selection.namespace.as_deref().unwrap_or(client.default_namespace()))?;
     let mut scope = args.selection.scope(client.default_namespace());
     // Unless -n narrows it, the plan covers whatever the files reach.
-    let reached = BTreeSet::from_iter(policies.iter().map(|(_, item)| item.namespace.clone()));
+    let reached: BTreeSet<_> = policies.iter().map(|(_, item)| item.namespace.clone()).collect();
     if args.selection.namespace.is_none() && scope.is_some() && !reached.is_empty() {
         scope = reached.first().filter(|name| reached.len() == 1 && !name.is_empty()).map(|name| name.as_str());
     }
@@ -157,17 +157,20 @@ fn apply(inventory: &mut Inventory, resource: Resource, mut item: Item) {
 }
 
 fn schedule(overview: &Overview, cluster_slots: u32) -> Schedule<'_> {
-    let mut changes = Vec::from_iter(overview.entries().filter_map(|entry| {
-        let forecast = entry.detail.forecast.as_deref()?;
-        Some(PlannedChange { entry, forecast, starts_after: 0, risks: forecast.risks.clone() })
-    }));
+    let mut changes: Vec<_> = overview
+        .entries()
+        .filter_map(|entry| {
+            let forecast = entry.detail.forecast.as_deref()?;
+            Some(PlannedChange { entry, forecast, starts_after: 0, risks: forecast.risks.clone() })
+        })
+        .collect();
     // This is the order in which the operator takes a namespace's workloads.
     changes.sort_by_key(|PlannedChange { entry, .. }| {
         (entry.namespace, entry.row.kind.parse::<Kind>().ok(), &entry.row.name)
     });
     let by_namespace = changes.chunk_by(|a, b| a.entry.namespace == b.entry.namespace);
-    let forecasts =
-        Vec::from_iter(by_namespace.map(|changes| Vec::from_iter(changes.iter().map(|change| change.forecast))));
+    let forecasts: Vec<_> =
+        by_namespace.map(|changes| changes.iter().map(|change| change.forecast).collect::<Vec<_>>()).collect();
     let starts = forecast::start_times(&forecasts, cluster_slots as usize, now());
     for (change, start) in changes.iter_mut().zip(starts.into_iter().flatten()) {
         change.starts_after = start;

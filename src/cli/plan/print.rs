@@ -73,7 +73,7 @@ pub fn json(overview: &Overview, schedule: &Schedule, out: &mut impl Write) -> i
         "restartedPods": schedule.pods(),
         "estimatedSeconds": schedule.seconds(),
         "assumptions": assumptions(schedule),
-        "workloads": Value::from_iter(changed.chain(left)),
+        "workloads": changed.chain(left).collect::<Value>(),
         "errors": overview.snapshot.errors,
         "warnings": overview.snapshot.warnings,
     });
@@ -82,7 +82,7 @@ pub fn json(overview: &Overview, schedule: &Schedule, out: &mut impl Write) -> i
 
 pub fn table(overview: &Overview, schedule: &Schedule, detail: Detail, out: &mut impl Write) -> io::Result<()> {
     let terminal = &mut Terminal::new(out, detail);
-    let left = Vec::from_iter(unchanged(overview).into_iter().filter(|entry| entry.detail.is_exposed));
+    let left: Vec<_> = unchanged(overview).into_iter().filter(|entry| entry.detail.is_exposed).collect();
     let restarts = schedule.changes.iter().filter(|change| change.forecast.seconds > 0).count();
     if schedule.changes.is_empty() {
         terminal.text(0, BOLD, "Nothing would be changed.")?;

@@ -146,7 +146,7 @@ impl CertificateKeeper {
             .filter_map(|client| client.service.as_ref())
             .map(|service| format!("{}.{}.svc", service.name, service.namespace));
         let hosts: std::collections::BTreeSet<_> = by_url.chain(by_service).collect();
-        let certificates = self.certificates(&Vec::from_iter(hosts)).await?;
+        let certificates = self.certificates(&hosts.into_iter().collect::<Vec<_>>()).await?;
 
         let bundles: Vec<_> = clients
             .iter()

@@ -49,8 +49,8 @@ mod tests {
     #[test]
     fn a_busy_namespace_waits_or_is_turned_away_and_another_goes_ahead() {
         let turns = Turns::default();
-        let working = Vec::from_iter((0..AT_ONCE).map(|_| turns.wait("busy").now_or_never().unwrap().unwrap()));
-        let mut waiting = Vec::from_iter((AT_ONCE..MOST_IN_LINE).map(|_| turns.wait("busy").boxed()));
+        let working: Vec<_> = (0..AT_ONCE).map(|_| turns.wait("busy").now_or_never().unwrap().unwrap()).collect();
+        let mut waiting: Vec<_> = (AT_ONCE..MOST_IN_LINE).map(|_| turns.wait("busy").boxed()).collect();
         assert!(waiting.iter_mut().all(|review| review.now_or_never().is_none()));
         assert!(matches!(turns.wait("busy").now_or_never(), Some(None)));
         assert!(matches!(turns.wait("other").now_or_never(), Some(Some(_))));

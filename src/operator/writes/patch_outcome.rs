@@ -48,7 +48,7 @@ pub fn outcome_of_failure(error: ApiError, target: &Target, current: Option<&Wor
     if may_be_stale_view && has_changed { PatchOutcome::Conflict } else { PatchOutcome::Refused(error) }
 }
 
-/// Remembers the outcome. The news is whether it is a refusal with a new cause.
+/// Remembers the outcome. Returns whether it is a refusal with a new cause.
 pub fn record(
     state: &mut NamespaceState,
     target: &Target,
@@ -82,9 +82,10 @@ pub fn record(
 
 fn record_refusal(state: &mut NamespaceState, target: &Target, cause: String, now: Now) -> FailureChange {
     let last = state.refusals.get(&target.uid);
-    let news = if last.is_some_and(|last| last.cause == cause) { FailureChange::Same } else { FailureChange::Changed };
+    let change =
+        if last.is_some_and(|last| last.cause == cause) { FailureChange::Same } else { FailureChange::Changed };
     let earlier = last.map_or(0, |last| last.earlier.saturating_add(1));
     let retry_at = now.second() + backoff::after_refused_patch(earlier, now).as_secs().cast_signed();
     state.refusals.insert(target.uid.clone(), Refusal { cause, earlier, retry_at });
-    news
+    change
 }

@@ -150,7 +150,7 @@ impl<A: ApiServer> Pass<'_, A> {
     fn record_patch(&mut self, target: &Target, patch: Patch, outcome: PatchOutcome) {
         let (namespace, Target { kind, name, uid, .. }, action) = (self.name, target, metric_label(patch));
         let before = state_name(self.state.ledger.get(uid.as_str()));
-        let news = patch_outcome::record(self.state, target, patch, &outcome, self.context.now());
+        let change = patch_outcome::record(self.state, target, patch, &outcome, self.context.now());
         let after = state_name(self.state.ledger.get(uid.as_str()));
         if before != after {
             debug_log::transition(namespace, kind.into(), name, &before, &after);
@@ -173,7 +173,7 @@ impl<A: ApiServer> Pass<'_, A> {
                 metrics.patched(action, "conflict");
             }
             PatchOutcome::Refused(error) => {
-                if news == FailureChange::Changed {
+                if change == FailureChange::Changed {
                     tracing::warn!(namespace, %kind, %name, action, %error, "our patch was refused");
                 }
                 metrics.patched(action, "refused");

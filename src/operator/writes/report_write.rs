@@ -109,7 +109,7 @@ pub fn decide(
         Some(stored) => ReportWrite::Replace { resource_version: stored.resource_version },
     };
     let is_ledger_lost = write == ReportWrite::Create && !state.ledger.is_empty();
-    // If etcd has been restored, our ledger is from a future that never was. The relist will tell.
+    // etcd may have been restored, and the ledger in memory would then be newer than the workloads. The relist will tell.
     if is_ledger_lost && wanted.is_watch_failing {
         return ReportWrite::NotBefore(now.instant + Duration::from_secs(1));
     }
@@ -145,20 +145,21 @@ pub fn record_stored(state: &mut NamespaceState, stored: Report, now: Now) -> Re
 
 /// Queues an Event for a change of level, and one for each new warning or error.
 pub fn announce(state: &mut NamespaceState, report: &NamespaceReport, namespace: &Namespace, now: Now) {
-    let mut news = Vec::new();
+    let mut new_events = Vec::new();
     if report.level != state.announced_level {
         let uid = namespace.meta.as_ref().map_or("", |meta| &meta.uid);
-        news.push(events::level_changed(report, uid, now.wall));
+        new_events.push(events::level_changed(report, uid, now.wall));
     }
     for finding in &report.findings {
         // The size of the environment is announced as a level.
         let is_worth_an_event = finding.severity > Severity::Note && finding.rule != Rule::EnvironmentSize;
         if is_worth_an_event && !state.announced_findings.contains(&finding.identity()) {
             let workload = finding.kind.parse().ok().and_then(|kind| namespace.workload(kind, &finding.name));
-            news.push(events::new_finding(finding, workload.map(|workload| workload.uid.clone()).unwrap_or_default()));
+            new_events
+                .push(events::new_finding(finding, workload.map(|workload| workload.uid.clone()).unwrap_or_default()));
         }
     }
     state.announced_level = report.level;
     state.announced_findings = report.findings.iter().map(Finding::identity).collect();
-    state.queue_events(news);
+    state.queue_events(new_events);
 }

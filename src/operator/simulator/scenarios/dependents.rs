@@ -61,7 +61,7 @@ fn a_workload_that_comes_to_depend_on_a_link_gets_its_links_back_outside_any_win
 }
 
 #[test]
-fn a_return_of_links_that_breaks_the_workload_is_undone_and_not_tried_again() {
+fn a_restore_for_a_dependency_that_breaks_the_workload_is_undone_and_not_tried_again() {
     scenario_with_crashes(|s| {
         migrate_with_settings(s, Program::Collides);
         s.patch("ConfigMap/settings", settings("host = ${DB_SERVICE_HOST}"));
