@@ -1251,9 +1251,7 @@ spec:
                 items:
                   properties:
                     images:
-                      description: >-
-                        Its images. A stored report lists them only in a namespace that has a
-                        ServiceLinkImage.
+                      description: Its images.
                       items:
                         properties:
                           digest:

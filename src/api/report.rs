@@ -160,7 +160,7 @@ pub struct WorkloadReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub group: Option<String>,
-    /// Its images. A stored report lists them only in a namespace that has a ServiceLinkImage.
+    /// Its images.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<ImageReport>,
 }
