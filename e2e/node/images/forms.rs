@@ -87,7 +87,7 @@ fn a_program_that_pyinstaller_has_packed_is_only_partly_read() {
     let result = registry.read(&image);
     assert_eq!((result["read"].text(), result["cause"].text()), ("Partly", "/app is packed with PyInstaller"));
     let report = scan(&registry, &["db"], [running("web", &image)]);
-    assert_contains(row(&report, "web")["message"].text(), "its image was only partly read");
+    assert_contains(row(&report, "web")["message"].text(), "was only partly read: /app is packed with PyInstaller");
 }
 
 #[test]
