@@ -62,6 +62,7 @@ impl Cluster {
         if self.checks_promises() {
             self.check_patch(index, patch);
         }
+        self.has_undone |= patch.is_undo();
         let is_off = patch.field_after().is_off();
         workload.template.field = is_off.then_some(false);
         workload.changed_annotation = is_off.then(|| changed_at(now));

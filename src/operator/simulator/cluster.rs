@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::manifests::{Manifest, NAMESPACE};
+use super::program::Surroundings;
 use super::promises::Record;
-use super::workload::{Surroundings, Workload};
+use super::workload::Workload;
 use crate::api::NAME;
 use crate::inventory::resource::Resource;
 use crate::report::events::Event;
@@ -74,6 +75,7 @@ pub struct Cluster {
     pub objects: BTreeMap<ObjectKey, Value>,
     pub events: Vec<Event>,
     pub writes: Vec<Write>,
+    pub has_undone: bool,
     pub surroundings: Surroundings,
     pub fault: Fault,
     /// The operator dies once its write with this number is carried out, and before the reply.
@@ -127,9 +129,9 @@ impl Cluster {
 
     pub fn run_controllers(&mut self, now: i64) {
         for index in 0..self.workloads.len() {
-            let status = self.workloads[index].status();
+            let status = self.workloads[index].status_fields();
             self.workloads[index].reconcile(self.surroundings, now);
-            if self.workloads[index].status() != status {
+            if self.workloads[index].status_fields() != status {
                 self.workloads[index].resource_version = self.next_version();
             }
         }

@@ -9,7 +9,7 @@ use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 
 use super::cluster::Fault;
-use super::pod::Program;
+use super::program::Program;
 use super::world::{DESIGNS, Edit, Step, Webhook, World};
 use crate::api::ledger::tests::stored_states;
 use crate::api::policy::Mode;
@@ -38,7 +38,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         2 => Just(Step::ToggleDb),
         1 => Just(Step::ToggleOverLimit),
         1 => Just(Step::ToggleRegistry),
-        1 => Just(Step::ToggleSharedService),
+        1 => Just(Step::ToggleDatabase),
         1 => Just(Step::ChangeOtherWebhook),
         1 => any::<bool>().prop_map(Step::Brake),
         4 => mode.prop_map(Step::Policy),
@@ -114,6 +114,6 @@ fn a_heal_replaces_only_the_pods_from_the_partition_up() {
     }
     let cluster = world.cluster.borrow();
     let pods = cluster.workloads[staged].pods.iter();
-    let ready: BTreeSet<_> = pods.filter(|pod| pod.is_ready()).map(|pod| pod.ordinal).collect();
+    let ready: BTreeSet<_> = pods.filter(|pod| pod.is_ready).map(|pod| pod.ordinal).collect();
     assert_eq!(ready, [1, 2].into());
 }

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::pod::Program;
+use super::program::{Habits, Program};
 use super::workload::{Design, Workload};
 use crate::api::policy::Kind;
 
@@ -18,7 +18,7 @@ fn workload(kind: Kind, name: &'static str) -> Workload {
     Workload::new(Design::new(name, kind, Program::Indifferent), name.into())
 }
 
-/// It has two pods, and starts all the new ones before it takes an old one away.
+/// It has two pods, and starts a new one before it takes an old one away.
 pub fn deployment(name: &'static str) -> Workload {
     workload(Kind::Deployment, name)
 }
@@ -65,8 +65,7 @@ impl Workload {
     }
 
     pub fn rolling_update(mut self, max_surge: usize, max_unavailable: usize) -> Self {
-        self.design.max_surge = Some(max_surge);
-        self.design.max_unavailable = max_unavailable;
+        self.design.rolling_update = Some((max_surge, max_unavailable));
         self
     }
 
@@ -94,8 +93,41 @@ impl Workload {
     }
 
     pub fn start_seconds(mut self, seconds: i64) -> Self {
-        self.design.start_seconds = seconds;
+        self.design.habits.start_seconds = seconds;
         self
+    }
+
+    pub fn habits(mut self, habits: Habits) -> Self {
+        self.design.habits = habits;
+        self
+    }
+
+    /// It exits while the shared database is down.
+    pub fn using_database(mut self) -> Self {
+        self.design.habits.uses_database = true;
+        self
+    }
+
+    /// Its `podManagementPolicy` is `Parallel`.
+    pub fn parallel(mut self) -> Self {
+        self.design.is_parallel = true;
+        self
+    }
+
+    /// Its cluster has the gate `MaxUnavailableStatefulSet`.
+    pub fn with_gate(mut self) -> Self {
+        self.design.has_max_unavailable_gate = true;
+        self
+    }
+
+    /// A CronJob starts a Job this often, and each takes `job_seconds`.
+    pub fn scheduled(mut self, seconds_between_jobs: i64, job_seconds: i64) -> Self {
+        (self.design.seconds_between_jobs, self.design.job_seconds) = (Some(seconds_between_jobs), job_seconds);
+        self
+    }
+
+    pub fn startup_probe(self, seconds: i64) -> Self {
+        self.with_container(json!({"startupProbe": {"periodSeconds": 10, "failureThreshold": seconds / 10}}))
     }
 
     pub fn min_ready_seconds(mut self, seconds: i64) -> Self {

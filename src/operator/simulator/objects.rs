@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::manifests::Manifest;
-use super::pod::{Pod, PodState, Program};
+use super::pod::{Container, Pod, Stage};
+use super::program::Program;
 use super::workload::{Job, Template, Workload};
 use crate::api::policy::Kind;
 use crate::api::{CHANGED, NAME, RETRY};
@@ -31,11 +32,12 @@ impl Workload {
             container["envFrom"] = json!([{"configMapRef": {"name": "absent", "optional": true}}]);
         }
         let container = self.container_patches.iter().cloned().fold(container, Value::with);
-        let pod = json!({"enableServiceLinks": self.template.field, "terminationGracePeriodSeconds": 0, "containers": [container]});
-        let mut object = self
-            .design
-            .kind
-            .nest(json!({"metadata": {"labels": {"stamp": self.template.stamp.to_string()}}, "spec": pod}));
+        let sidecars =
+            self.template.container_names()[1..].iter().map(|name| json!({"name": name, "image": "sidecar:1"}));
+        let containers: Value = [container].into_iter().chain(sidecars).collect();
+        let pod = json!({"enableServiceLinks": self.template.field, "terminationGracePeriodSeconds": 0, "containers": containers});
+        let labels = json!({"app": self.design.name, "stamp": self.template.stamp.to_string()});
+        let mut object = self.design.kind.nest(json!({"metadata": {"labels": labels}, "spec": pod}));
         object["apiVersion"] = self.design.kind.api_version().into();
         object["kind"] = json!(self.design.kind);
         object["metadata"] = json!({
@@ -72,18 +74,43 @@ impl Workload {
 
     fn strategy(&self) -> Value {
         let design = self.design;
-        let limits = match (design.kind, design.max_surge) {
+        let (surge, unavailable) = self.rollout_limits();
+        let limits = match (design.kind, design.rolling_update) {
             _ if design.on_delete => return json!({"type": "OnDelete"}),
-            (Kind::StatefulSet, _) => json!({"partition": design.partition, "maxUnavailable": design.max_unavailable}),
-            (_, Some(surge)) => json!({"maxSurge": surge, "maxUnavailable": design.max_unavailable}),
+            (Kind::StatefulSet, _) => {
+                json!({"partition": design.partition, "maxUnavailable": design.has_max_unavailable_gate.then_some(unavailable)})
+            }
+            (_, Some(_)) => json!({"maxSurge": surge, "maxUnavailable": unavailable}),
             (_, None) => json!({}),
         };
         json!({"type": "RollingUpdate", "rollingUpdate": limits})
     }
 
-    pub fn status(&self) -> Value {
-        let observed = self.revisions[..self.observed_revisions].last().map(|(template, _)| *template);
-        let updated = self.pods.iter().filter(|pod| Some(pod.template) == observed).count();
+    fn observed_template(&self) -> Option<Template> {
+        self.revisions[..self.observed_revisions].last().map(|(template, _)| *template)
+    }
+
+    fn updated_pods(&self) -> usize {
+        self.pods.iter().filter(|pod| Some(pod.template) == self.observed_template()).count()
+    }
+
+    /// All that its status is made from. This is compared in every tick, and making the JSON would take most of the time.
+    pub fn status_fields(&self) -> impl PartialEq + use<> {
+        let pods = (self.pods.len(), self.updated_pods(), self.available);
+        (self.observed_generation, pods, self.is_over_quota, self.has_stalled, self.jobs.last().cloned())
+    }
+
+    fn status(&self) -> Value {
+        let (observed, updated) = (self.observed_template(), self.updated_pods());
+        if self.design.kind == Kind::CronJob {
+            let active: Value = self.jobs.iter().filter(|job| !job.has_ended).map(|_| json!({})).collect();
+            let succeeded = self.jobs.iter().filter(|job| job.has_ended && job.succeeds);
+            return json!({
+                "active": active,
+                "lastScheduleTime": self.jobs.last().map(|job| time(job.created)),
+                "lastSuccessfulTime": succeeded.filter_map(|job| job.ends_at).max().map(time),
+            });
+        }
         if self.design.kind == Kind::DaemonSet {
             return json!({
                 "observedGeneration": self.observed_generation,
@@ -120,8 +147,8 @@ impl Workload {
     }
 
     pub fn pods_and_their_owners(&self) -> Vec<Value> {
-        let mut objects: Vec<_> = self.pods.iter().map(|pod| self.pod_object(pod)).collect();
-        objects.extend(self.jobs.iter().map(|job| self.job_object(job)));
+        let mut objects: Vec<_> = self.pods.iter().chain(&self.failed_pods).map(|pod| self.pod_object(pod)).collect();
+        objects.extend(self.jobs.iter().flat_map(|job| self.job_and_its_pod(job)));
         if self.design.kind == Kind::Deployment {
             // A template that is used again keeps its ReplicaSet, so a later entry here replaces an earlier one.
             for (number, (template, _)) in (1..).zip(&self.revisions[..self.observed_revisions]) {
@@ -164,30 +191,56 @@ impl Workload {
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": {"enableServiceLinks": pod.has_links()}, "status": status})
     }
 
-    fn job_object(&self, job: &Job) -> Value {
+    /// Only a Job that is running has a pod.
+    fn job_and_its_pod(&self, job: &Job) -> Vec<Value> {
         let name = format!("{}-{}", self.uid, job.created);
-        json!({
-            "apiVersion": "batch/v1",
-            "kind": "Job",
-            "metadata": {"namespace": self.design.namespace, "name": name, "uid": name, "creationTimestamp": time(job.created), "ownerReferences": self.as_controller()},
-            "spec": {"template": {"spec": {"enableServiceLinks": job.template.field, "containers": []}}},
-            "status": {"conditions": [{"type": if job.has_succeeded { "Complete" } else { "Failed" }, "status": "True"}]},
-        })
+        let metadata = |owner| json!({"namespace": self.design.namespace, "name": name, "uid": name, "creationTimestamp": time(job.created), "ownerReferences": owner});
+        let spec = json!({"enableServiceLinks": !job.template.is_off(), "containers": []});
+        let object = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata(self.as_controller()), "spec": {"template": {"spec": spec}}});
+        if job.has_ended {
+            let ending = condition(if job.succeeds { "Complete" } else { "Failed" }, true, job.ends_at.unwrap());
+            return vec![object.with(json!({"status": {"conditions": [ending]}}))];
+        }
+        let container = json!({"name": "app", "ready": true, "state": {"running": {"startedAt": time(job.created)}}});
+        let status = json!({"phase": "Running", "conditions": [condition("Ready", true, job.created)], "containerStatuses": [container]});
+        let metadata = metadata(controller("batch/v1", "Job", &name, &name));
+        vec![object, json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status})]
     }
 }
 
+fn condition(name: &str, is_true: bool, since: i64) -> Value {
+    json!({"type": name, "status": if is_true { "True" } else { "False" }, "lastTransitionTime": time(since)})
+}
+
 fn pod_status(pod: &Pod) -> Value {
-    let (state, restarts) = match pod.state {
-        PodState::OnDeadNode => return json!({"phase": "Pending"}),
-        PodState::PullingImage => (json!({"waiting": {"reason": "ImagePullBackOff"}}), 0),
-        PodState::Ready | PodState::Unready => (json!({"running": {"startedAt": time(pod.started)}}), pod.crashes),
-        PodState::Crashing => (json!({"waiting": {"reason": "CrashLoopBackOff"}}), pod.crashes - 1),
+    let phase = match pod.stage {
+        Stage::OnDeadNode => return json!({"phase": "Pending"}),
+        Stage::Unscheduled { .. } => {
+            let cause = json!({"reason": "Unschedulable", "message": "no node has room"});
+            return json!({"phase": "Pending", "conditions": [condition("PodScheduled", false, pod.created).with(cause)]});
+        }
+        Stage::PullingImage => "Pending",
+        Stage::Running | Stage::NodeDown { .. } => "Running",
+        Stage::Failed => "Failed",
     };
-    let mut container = json!({"name": "app", "ready": pod.is_ready(), "restartCount": restarts, "state": state});
-    if pod.crashes > 0 {
-        container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": time(pod.last_crash)}});
-    }
-    let is_ready = if pod.is_ready() { "True" } else { "False" };
-    let ready = json!({"type": "Ready", "status": is_ready, "lastTransitionTime": time(pod.since)});
-    json!({"phase": "Running", "conditions": [ready], "containerStatuses": [container]})
+    let containers = pod.containers.iter().zip(pod.template.container_names());
+    json!({
+        "phase": phase,
+        "startTime": pod.start_time.map(time),
+        "conditions": [condition("Ready", pod.is_ready, pod.since)],
+        "containerStatuses": containers.map(|(container, name)| container_status(container, name)).collect::<Value>(),
+    })
+}
+
+fn container_status(container: &Container, name: &str) -> Value {
+    // `restartCount` goes up only when the container starts again.
+    let (state, restarts) = match (container.running_since, container.last_exit) {
+        (Some(since), _) => (json!({"running": {"startedAt": time(since)}}), container.exits),
+        (None, Some(_)) => (json!({"waiting": {"reason": "CrashLoopBackOff"}}), container.exits - 1),
+        (None, None) => (json!({"waiting": {"reason": "ImagePullBackOff"}}), 0),
+    };
+    let last = container.last_exit.map(|exit| {
+        json!({"exitCode": exit.code, "reason": exit.reason, "startedAt": time(exit.started), "finishedAt": time(exit.at)})
+    });
+    json!({"name": name, "ready": container.is_ready, "restartCount": restarts, "state": state, "lastState": {"terminated": last}})
 }

@@ -17,6 +17,7 @@ use super::cluster::{Cluster, ObjectKey};
 use super::manifests::{NAMESPACE, OPERATORS_NAMESPACE};
 use super::workload::Workload;
 use crate::api::ledger::LedgerEntries;
+use crate::client::error::ApiError;
 use crate::client::threads::Threads;
 use crate::inventory::listed::Listed;
 use crate::inventory::resource::Resource;
@@ -78,8 +79,8 @@ pub struct Operator {
     /// The resourceVersions that its watches have delivered.
     workload_versions: BTreeMap<ObjectKey, u64>,
     objects: Delivered,
-    /// The pods, ReplicaSets and Jobs, and the workloads that they were made from.
-    pods: (Delivered, Vec<Workload>),
+    /// By each workload's uid: the workload, and the pods, ReplicaSets and Jobs that were made from it.
+    pods: BTreeMap<String, (Workload, Delivered)>,
 }
 
 pub struct Crashed;
@@ -134,13 +135,28 @@ impl Operator {
 
     /// Lets the watches of pods, ReplicaSets and Jobs catch up.
     pub fn watch_pods(&mut self) {
-        let cluster = self.context.api.0.borrow();
-        let (delivered, made_from) = &mut self.pods;
-        if *made_from != cluster.workloads {
-            made_from.clone_from(&cluster.workloads);
-            let objects = made_from.iter().flat_map(Workload::pods_and_their_owners);
-            let objects = objects.map(|object| (ObjectKey::of(&object), object)).collect();
-            deliver(&self.context.cache, delivered, &objects, |_| true);
+        let (cache, cluster) = (&self.context.cache, self.context.api.0.borrow());
+        for (_, (_, mut delivered)) in
+            self.pods.extract_if(.., |uid, _| cluster.workloads.iter().all(|one| one.uid != *uid))
+        {
+            deliver(cache, &mut delivered, &Delivered::new(), |_| true);
+        }
+        for workload in &cluster.workloads {
+            if self.pods.get(&workload.uid).is_none_or(|(made_from, _)| made_from != workload) {
+                let mut delivered = self.pods.remove(&workload.uid).map(|(_, delivered)| delivered).unwrap_or_default();
+                let objects =
+                    workload.pods_and_their_owners().into_iter().map(|object| (ObjectKey::of(&object), object));
+                deliver(cache, &mut delivered, &objects.collect(), |_| true);
+                self.pods.insert(workload.uid.clone(), (workload.clone(), delivered));
+            }
+        }
+    }
+
+    pub fn set_watch_failing(&self, resource: Resource, is_failing: bool) {
+        if is_failing {
+            self.context.cache.watch_failed(resource, &ApiError::no_answer("the connection was reset"));
+        } else {
+            self.context.cache.watch_works(resource);
         }
     }
 
@@ -178,7 +194,11 @@ fn deliver(cache: &Cache, delivered: &mut Delivered, current: &Delivered, is_wan
         cache.remove(gone.resource, &gone.namespace, &gone.name, u64::MAX);
     }
     for (key, object) in current {
-        if is_wanted(key.resource) && delivered.get(key) != Some(object) {
+        let is_same = |last: &Value| match object["metadata"].get("resourceVersion") {
+            Some(version) => last["metadata"]["resourceVersion"] == *version,
+            None => last == object,
+        };
+        if is_wanted(key.resource) && !delivered.get(key).is_some_and(is_same) {
             cache.store(key.resource, item_of(object));
             delivered.insert(key.clone(), object.clone());
         }

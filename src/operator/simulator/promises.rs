@@ -2,7 +2,8 @@
 
 use super::cluster::{Cluster, ObjectKey};
 use super::manifests::{NAMESPACE, OPERATORS_NAMESPACE};
-use super::pod::{PodState, Program};
+use super::pod::Stage;
+use super::program::Program;
 use super::workload::Workload;
 use super::world::MAX_LAG;
 use crate::api::BRAKE;
@@ -125,7 +126,7 @@ impl Cluster {
             "its controller replaces its pods"
         );
         assert!(pod.ordinal >= workload.design.partition, "a pod below the partition is left alone");
-        let is_stuck = matches!(pod.state, PodState::Crashing | PodState::PullingImage);
+        let is_stuck = !pod.is_ready && (pod.is_crashing() || pod.stage != Stage::Running);
         assert!(is_stuck && pod.template != workload.template, "only a stuck pod is deleted");
         assert!(
             !self.records[index].is_ordinary_change || self.was_ever_over_limit,
@@ -136,7 +137,7 @@ impl Cluster {
 
     /// A program that needs a link can never have run well without it.
     fn check_not_green(&self, workload: &Workload) {
-        let needs_link = matches!(workload.design.program, Program::NeedsLinkUnseen | Program::NeedsLinkLater);
+        let needs_link = workload.design.program.need().is_some();
         let has_our_false = workload.has_our_false() || workload.pods.iter().any(|pod| pod.is_changed_by_us);
         let Some(report) = self.report(NAMESPACE).filter(|_| needs_link && has_our_false && workload.is_failing())
         else {
@@ -162,7 +163,7 @@ impl Cluster {
             }
             let is_broken_by_us = record.is_our_rollout
                 && workload.has_our_false()
-                && workload.design.program == Program::NeedsLinkUnseen;
+                && workload.design.program == Program::CRASHES_WITHOUT_LINKS;
             assert!(
                 !is_broken_by_us || mode != Some(Mode::Enforce),
                 "our rollout of {name} is rolled back if it breaks it"

@@ -14,14 +14,16 @@ use super::cluster::{Cluster, Fault, ObjectKey, Request};
 use super::manifests::{Manifest, NAMESPACE, OPERATORS_NAMESPACE, POLICY, REPORT, namespace};
 use super::modes::Disturbance;
 use super::operator::{FakeClock, Flags, Operator};
-use super::pod::{Pod, Program, Symptom};
+use super::pod::Pod;
+use super::program::{Program, Symptom};
 use super::workload::Workload;
 use crate::api::BRAKE;
+use crate::api::policy::Kind;
 use crate::inventory::resource::Resource;
 use crate::operator::clock::Clock;
 
 /// The controllers and the kubelet act this often, and the operator then does all that it has to.
-const TICK: Duration = seconds(5);
+pub const TICK: Duration = seconds(5);
 const LONGEST_WAIT: Duration = minutes(60);
 
 pub const fn seconds(count: u64) -> Duration {
@@ -40,15 +42,17 @@ pub struct Scenario {
     clock: Arc<FakeClock>,
     /// `None` while it is down. It starts in the next tick.
     operator: Option<Operator>,
+    is_operator_away: bool,
     are_controllers_down: bool,
     disturbance: Disturbance,
 }
 
-/// A watch that is delayed delivers nothing, and doesn't look broken.
+/// A watch that is delayed delivers nothing, and doesn't look broken. One that is failing does.
 #[derive(Default)]
 pub struct Watches {
     pub are_workloads_delayed: bool,
     pub are_pods_delayed: bool,
+    pub failing: Option<Resource>,
 }
 
 /// Letting time pass.
@@ -66,6 +70,7 @@ impl Scenario {
             cluster: Rc::new(RefCell::new(cluster)),
             clock: Arc::new(FakeClock::new()),
             operator: None,
+            is_operator_away: false,
             are_controllers_down: false,
             disturbance,
         }
@@ -108,20 +113,32 @@ impl Scenario {
         }
     }
 
-    fn tick(&mut self) {
+    pub fn now(&self) -> i64 {
+        self.clock.now().second()
+    }
+
+    pub fn tick(&mut self) {
         self.clock.advance(TICK);
         if !self.are_controllers_down {
             let mut cluster = self.cluster.borrow_mut();
-            cluster.surroundings.has_db = cluster.objects.contains_key(&key_of("Service/db"));
+            cluster.surroundings.has_db =
+                cluster.objects.contains_key(&ObjectKey::new(Resource::Service, NAMESPACE, "db"));
             cluster.run_controllers(self.clock.now().second());
+        }
+        if self.is_operator_away {
+            return;
         }
         let start = || Operator::start(self.cluster.clone(), self.clock.clone(), self.flags);
         let mut operator = self.operator.take().unwrap_or_else(start);
         if !self.watches.are_workloads_delayed {
             operator.watch_workloads();
         }
-        if !self.watches.are_pods_delayed {
+        let pods = Resource::Workload(Kind::Pod);
+        if !self.watches.are_pods_delayed && self.watches.failing != Some(pods) {
             operator.watch_pods();
+        }
+        for resource in [pods, Resource::Service] {
+            operator.set_watch_failing(resource, self.watches.failing == Some(resource));
         }
         // Each write wakes the operator again. A pass that has to wait moves the clock, which ends the tick.
         let now = self.clock.now().instant;
@@ -186,6 +203,40 @@ impl Scenario {
         self.operator = None;
     }
 
+    /// The same, but it starts again only once this is called with `false`.
+    pub fn set_operator_away(&mut self, is_away: bool) {
+        self.is_operator_away = is_away;
+        self.operator.take_if(|_| is_away);
+    }
+
+    pub fn set_database_down(&mut self, is_down: bool) {
+        self.cluster.borrow_mut().surroundings.is_database_down = is_down;
+    }
+
+    pub fn set_nodes_full(&mut self, are_full: bool) {
+        self.cluster.borrow_mut().surroundings.are_nodes_full = are_full;
+    }
+
+    /// Evicts the pods with this ordinal. The first replacement finds no node for a time.
+    pub fn drain(&mut self, name: &str, ordinal: i32, time: Duration) {
+        let until = self.now() + time.as_secs() as i64;
+        self.change_in_place(name, |workload| {
+            workload.pods.retain(|pod| pod.ordinal != ordinal);
+            workload.no_room_until.insert(ordinal, until);
+        });
+    }
+
+    pub fn crash_once(&mut self, name: &str, ordinal: i32) {
+        let now = self.now();
+        self.change_pods(name, ordinal..ordinal + 1, |pod| pod.crash_once(now));
+    }
+
+    /// Reboots the node of the pods with this ordinal.
+    pub fn reboot(&mut self, name: &str, ordinal: i32, time: Duration) {
+        let now = self.now();
+        self.change_pods(name, ordinal..ordinal + 1, |pod| pod.reboot_node(now + time.as_secs() as i64, now));
+    }
+
     pub fn set_fault(&mut self, fault: Fault) {
         self.cluster.borrow_mut().fault = fault;
     }
@@ -201,10 +252,12 @@ impl Scenario {
     /// Gives the running pods with these ordinals a symptom that has nothing to do with their program, or takes it
     /// away. Their replacements don't have it.
     pub fn set_symptom(&mut self, name: &str, ordinals: Range<i32>, symptom: Option<Symptom>) {
+        self.change_pods(name, ordinals, |pod| pod.injected_symptom = symptom);
+    }
+
+    fn change_pods(&mut self, name: &str, ordinals: Range<i32>, change: impl FnMut(&mut Pod)) {
         self.change_in_place(name, |workload| {
-            for pod in workload.pods.iter_mut().filter(|pod| ordinals.contains(&pod.ordinal)) {
-                pod.injected_symptom = symptom;
-            }
+            workload.pods.iter_mut().filter(|pod| ordinals.contains(&pod.ordinal)).for_each(change);
         });
     }
 
@@ -249,9 +302,14 @@ impl Scenario {
         self.edit(name, |workload| (workload.template.image, workload.template.program) = (image, program));
     }
 
-    /// Goes back to the revision before the current one.
+    /// Goes back to the revision before the current one, if there is one. As `kubectl rollout undo` does, it brings
+    /// back that revision's annotations.
     pub fn undo_release(&mut self, name: &str) {
-        self.edit(name, |workload| workload.template = workload.revisions[workload.revisions.len() - 2].0);
+        self.edit(name, |workload| {
+            let (template, has_our_annotation) = workload.revisions[workload.revisions.len().saturating_sub(2)];
+            workload.template = template;
+            workload.changed_annotation = has_our_annotation.then(|| "x".into());
+        });
     }
 
     /// Writes the whole object with this `enableServiceLinks`, as `kubectl replace` does.
@@ -291,9 +349,10 @@ impl Scenario {
 
     /// The `State` or `State/Reason` of a workload's row in the report. It is empty if there is no such row.
     pub fn state(&self, name: &str) -> String {
-        let row = self.row(name);
-        let parts: Vec<_> = [&row["state"], &row["reason"]].into_iter().filter_map(Value::as_str).collect();
-        parts.join("/")
+        self.read_row(name, |row| {
+            let parts: Vec<_> = [&row["state"], &row["reason"]].into_iter().filter_map(Value::as_str).collect();
+            parts.join("/")
+        })
     }
 
     pub fn states<const N: usize>(&self, names: [&str; N]) -> [String; N] {
@@ -301,13 +360,13 @@ impl Scenario {
     }
 
     pub fn message(&self, name: &str) -> String {
-        text(&self.row(name)["message"])
+        self.read_row(name, |row| text(&row["message"]))
     }
 
-    fn row(&self, name: &str) -> Value {
+    fn read_row(&self, name: &str, read: impl Fn(&Value) -> String) -> String {
         let ((namespace, name), cluster) = (split_name(name), self.cluster.borrow());
         let rows = cluster.report(namespace).and_then(|report| report["status"]["workloads"].as_array());
-        rows.into_iter().flatten().find(|row| row["name"] == name).cloned().unwrap_or_default()
+        rows.into_iter().flatten().find(|row| row["name"] == name).map(read).unwrap_or_default()
     }
 
     /// The `Status/Reason` of a condition of the policy `links`.
@@ -355,7 +414,7 @@ impl Scenario {
     }
 
     pub fn ready_pods(&self, name: &str) -> usize {
-        self.workload(name).pods.iter().filter(|pod| pod.is_ready()).count()
+        self.workload(name).ready_pods()
     }
 
     /// The workloads whose templates the operator has changed, in order.
@@ -364,6 +423,11 @@ impl Scenario {
             Request::PatchTemplate { name, .. } => Some(*name),
             _ => None,
         })
+    }
+
+    /// Whether the operator has undone any change.
+    pub fn has_undone(&self) -> bool {
+        self.cluster.borrow().has_undone
     }
 
     /// The workloads in which the operator has given up its ownership of the field, in order.
@@ -410,7 +474,7 @@ impl Scenario {
         self.cluster.borrow().index_of(namespace, name).unwrap()
     }
 
-    fn workload(&self, name: &str) -> Ref<'_, Workload> {
+    pub(super) fn workload(&self, name: &str) -> Ref<'_, Workload> {
         let index = self.index_of(name);
         Ref::map(self.cluster.borrow(), |cluster| &cluster.workloads[index])
     }

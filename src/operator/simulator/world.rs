@@ -2,15 +2,15 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
 use super::api_server::item_of;
 use super::cluster::{Cluster, Fault, ObjectKey};
-use super::manifests::{Manifest, NAMESPACE, OPERATORS_NAMESPACE, namespace, policy, service_with_ports};
+use super::manifests::*;
 use super::operator::{FakeClock, Flags, Operator};
-use super::pod::Program;
+use super::program::{Program, Symptom};
 use super::promises::Record;
 use super::scenario::seconds;
 use super::workload::{Design, Template, Workload};
@@ -26,25 +26,32 @@ use crate::migration::admission::{Admission, Decision};
 use crate::migration::revisions::Revision;
 use crate::operator::clock::Clock;
 
-pub const DESIGNS: [Design; 17] = [
-    Design::new("collides", Kind::Deployment, Program::Collides),
-    Design::new("healthy", Kind::Deployment, Program::Indifferent),
-    Design::new("hidden", Kind::Deployment, Program::NeedsLinkUnseen),
-    Design::new("visible", Kind::Deployment, Program::NamesLink),
-    Design::new("late", Kind::Deployment, Program::NeedsLinkLater),
-    Design::new("hidden-set", Kind::StatefulSet, Program::NeedsLinkUnseen),
-    Design { on_delete: true, ..Design::new("manual-set", Kind::StatefulSet, Program::Indifferent) },
-    Design::new("quorum", Kind::StatefulSet, Program::HoldsElections),
-    Design::new("colliding-set", Kind::StatefulSet, Program::Collides),
-    Design { partition: 1, ..Design::new("hidden-staged", Kind::StatefulSet, Program::NeedsLinkUnseen) },
-    Design { partition: 1, ..Design::new("colliding-staged", Kind::StatefulSet, Program::Collides) },
-    Design { max_unavailable: 2, ..Design::new("hidden-parallel", Kind::StatefulSet, Program::NeedsLinkUnseen) },
-    Design { max_unavailable: 2, ..Design::new("quorum-parallel", Kind::StatefulSet, Program::HoldsElections) },
-    Design::new("bare", Kind::Deployment, Program::ReadsBareName),
-    Design { seconds_between_jobs: Some(30), ..Design::new("nightly", Kind::CronJob, Program::NeedsLinkUnseen) },
-    Design { is_owned: true, ..Design::new("owned", Kind::Deployment, Program::Indifferent) },
-    Design { is_owned: true, ..Design::new("owned-hidden", Kind::Deployment, Program::NeedsLinkUnseen) },
-];
+/// It runs for longer than the soak of a random history, and not through its probation.
+const CRASHES_LATER: Program = Program::without_links(Symptom::Crashes, 24);
+
+pub static DESIGNS: LazyLock<[Design; 17]> = LazyLock::new(|| {
+    let hidden = Program::CRASHES_WITHOUT_LINKS;
+    [
+        deployment("collides").running(Program::Collides),
+        deployment("healthy").using_database(),
+        deployment("hidden").running(hidden),
+        deployment("visible").running(Program::NamesLink).using_database(),
+        deployment("late").running(CRASHES_LATER),
+        stateful_set("hidden-set").running(hidden),
+        stateful_set("manual-set").on_delete().using_database(),
+        stateful_set("quorum").running(Program::HoldsElections),
+        stateful_set("colliding-set").running(Program::Collides),
+        stateful_set("hidden-staged").running(hidden).partition(1),
+        stateful_set("colliding-staged").running(Program::Collides).partition(1),
+        stateful_set("hidden-parallel").running(hidden).parallel().with_gate().rolling_update(0, 2),
+        stateful_set("quorum-parallel").running(Program::HoldsElections).parallel(),
+        deployment("bare").running(Program::ReadsBareName),
+        cron_job("nightly").running(hidden).scheduled(30, 0),
+        deployment("owned").owned().using_database(),
+        deployment("owned-hidden").running(hidden).owned(),
+    ]
+    .map(|workload| workload.design)
+});
 
 /// A watch that lags for a whole deadline counts as failing, and that is tested against a real API server.
 pub const MAX_LAG: u32 = 2;
@@ -58,7 +65,7 @@ pub enum Step {
     /// While this is out, no image can be pulled.
     ToggleRegistry,
     /// While this is out, the programs that use it crash, with links or without.
-    ToggleSharedService,
+    ToggleDatabase,
     /// The other webhook will change each template the next time that it is written, by anyone.
     ChangeOtherWebhook,
     Brake(bool),
@@ -121,7 +128,7 @@ impl World {
         for name in [NAMESPACE, OPERATORS_NAMESPACE] {
             cluster.store(namespace(name));
         }
-        for design in DESIGNS {
+        for design in *DESIGNS {
             cluster.add_workload(Workload::new(design, design.name.into()));
             cluster.records.push(Record::default());
         }
@@ -147,7 +154,7 @@ impl World {
                 self.update_services();
             }
             Step::ToggleRegistry => self.cluster.borrow_mut().surroundings.is_registry_down ^= true,
-            Step::ToggleSharedService => self.cluster.borrow_mut().surroundings.is_shared_service_down ^= true,
+            Step::ToggleDatabase => self.cluster.borrow_mut().surroundings.is_database_down ^= true,
             Step::ChangeOtherWebhook => self.cluster.borrow_mut().stamp += 1,
             Step::Brake(is_pulled) => {
                 let annotations = json!({BRAKE: is_pulled.to_string()});
@@ -199,7 +206,7 @@ impl World {
             let is_blocked = |failure: &Failure| failure.cause == FailureCause::Blocked;
             let is_open = |entry: &&LedgerEntry| entry.migration.open_start().is_some();
             if ledger.values().filter(is_open).any(|entry| entry.migration.failure().is_some_and(is_blocked)) {
-                cluster.surroundings.is_shared_service_down = false;
+                cluster.surroundings.is_database_down = false;
                 cluster.surroundings.has_db = false;
                 drop(cluster);
                 self.update_services();

@@ -41,7 +41,7 @@ fn assert_rolled_back_once(s: &mut Scenario, state: &str) {
 #[test]
 fn a_rollback_survives_a_crash_after_any_write() {
     scenario_with_crashes(|s| {
-        s.deploy([stateful_set("a").running(Program::NeedsLinkUnseen)]);
+        s.deploy([stateful_set("a").running(Program::CRASHES_WITHOUT_LINKS)]);
         s.create(policy("Enforce"));
         assert_rolled_back_once(s, "RolledBack/Crashed");
         assert_eq!(s.ready_pods("a"), 3);
@@ -73,7 +73,7 @@ fn the_undo_of_a_blocked_rollout_survives_a_crash_after_any_write() {
 
 /// Turns links off in a CronJob whose last Job succeeded, and whose next will fail.
 fn change_a_fragile_cron_job(s: &mut Scenario) {
-    s.deploy([cron_job("a").running(Program::NeedsLinkUnseen)]);
+    s.deploy([cron_job("a").running(Program::CRASHES_WITHOUT_LINKS)]);
     s.run_job("a");
     s.create(policy("Enforce"));
     s.wait_for_restarts(["a"]);
@@ -109,7 +109,7 @@ fn an_undo_that_was_never_recorded_is_still_a_hold_after_a_crash() {
 fn the_report_of_a_failing_release_survives_a_crash_after_any_write() {
     scenario_with_crashes(|s| {
         s.create(policy("Enforce"));
-        s.deploy([deployment("a").running(Program::NeedsLinkUnseen).changed_by_our_webhook()]);
+        s.deploy([deployment("a").running(Program::CRASHES_WITHOUT_LINKS).changed_by_our_webhook()]);
         s.wait_for("a", "Applied/Failing");
         assert_eq!(s.events("FailedWithLinksOff").len(), 1);
         assert_eq!(s.restarts(), NONE);

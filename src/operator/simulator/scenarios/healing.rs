@@ -9,7 +9,7 @@ fn members_that_are_unready_for_an_election_are_not_deleted() {
         s.create(policy("Enforce"));
         s.wait_for_restarts(["db"]);
         s.wait(seconds(5));
-        s.set_symptom("db", 0..2, Some(Symptom::Hangs));
+        s.set_symptom("db", 0..2, Some(Symptom::TurnsUnready));
         s.wait(minutes(5));
         s.set_symptom("db", 0..2, None);
         s.wait_for("db", "Applied/Verified");
@@ -33,8 +33,8 @@ fn a_workload_that_is_down_is_not_healed_on_a_guess_or_while_it_is_only_slow() {
     scenario(|s| {
         s.create(service("db"));
         s.deploy([
-            stateful_set("recovering").replicas(1).running(Program::AlwaysHangs),
-            deployment("slow").running(Program::AlwaysHangs).with_collision(),
+            stateful_set("recovering").replicas(1).running(Program::NeverReady),
+            deployment("slow").running(Program::NeverReady).with_collision(),
             deployment("guess").running(Program::AlwaysCrashes),
             deployment("proven").running(Program::Collides),
         ]);

@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 use super::cluster::Fault;
 use super::manifests::*;
 use super::modes::{scenario, scenario_with_crashes};
-use super::pod::{Program, Symptom};
+use super::program::{Program, Symptom};
 use super::scenario::{Scenario, minutes, seconds};
 
 #[track_caller]

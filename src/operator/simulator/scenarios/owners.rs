@@ -83,7 +83,7 @@ fn start_soak(s: &mut Scenario) {
 fn an_owners_release_that_fails_during_the_soak_is_reported_and_not_undone() {
     scenario(|s| {
         start_soak(s);
-        s.release("web", Program::NeedsLinkUnseen);
+        s.release("web", Program::CRASHES_WITHOUT_LINKS);
         s.wait(minutes(15));
         assert_eq!(s.state("web"), "Applied/Failing");
         assert_eq!(s.restarts(), ["web"]);

@@ -68,7 +68,7 @@ fn scale_up_parked_deployments(s: &mut Scenario, program: Program) {
 fn one_namespaces_failures_do_not_stop_the_cluster() {
     scenario(|s| {
         s.flags.max_failures = 5;
-        scale_up_parked_deployments(s, Program::NeedsLinkUnseen);
+        scale_up_parked_deployments(s, Program::CRASHES_WITHOUT_LINKS);
         assert_eq!(s.metric("workloads", &["state=\"RolledBack\""]), Some(6.0));
         s.deploy([deployment("web")]);
         s.create(policy("Enforce"));
@@ -80,7 +80,7 @@ fn one_namespaces_failures_do_not_stop_the_cluster() {
 fn one_namespaces_rollouts_do_not_take_every_slot() {
     scenario(|s| {
         s.flags.max_concurrent_rollouts = 3;
-        scale_up_parked_deployments(s, Program::AlwaysHangs);
+        scale_up_parked_deployments(s, Program::NeverReady);
         s.deploy([deployment("web")]);
         s.create(policy("Enforce"));
         s.wait_for("web", "Applied/Verified");

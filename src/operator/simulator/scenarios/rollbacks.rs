@@ -4,7 +4,7 @@ use super::*;
 
 /// Deploys `a`, which fails with links off, and `b`, which waits behind it.
 fn deploy_fragile_and_healthy(s: &mut Scenario) {
-    s.deploy([deployment("a").running(Program::NeedsLinkUnseen), deployment("b")]);
+    s.deploy([deployment("a").running(Program::CRASHES_WITHOUT_LINKS), deployment("b")]);
 }
 
 /// Returns once `a` has been rolled back, which is as many failures as a policy allows by default.
@@ -73,7 +73,7 @@ fn the_retry_annotation_buys_one_attempt_though_it_stays_on_the_workload() {
 #[test]
 fn a_rollout_with_no_progress_is_rolled_back_at_its_deadline() {
     scenario(|s| {
-        s.deploy([stateful_set("a").running(Program::HangsWithoutLinks)]);
+        s.deploy([stateful_set("a").running(Program::NEVER_READY_WITHOUT_LINKS)]);
         s.create(policy("Enforce"));
         s.wait(minutes(9));
         assert_eq!(s.state("a"), "RollingOut");
@@ -87,7 +87,7 @@ fn a_rollout_with_no_progress_is_rolled_back_at_its_deadline() {
 #[test]
 fn a_workload_that_was_changed_with_no_pods_is_rolled_back_if_its_first_pods_crash() {
     scenario_with_crashes(|s| {
-        s.deploy([deployment("idle").running(Program::NeedsLinkUnseen).replicas(0)]);
+        s.deploy([deployment("idle").running(Program::CRASHES_WITHOUT_LINKS).replicas(0)]);
         s.create(policy("Enforce"));
         s.wait_for("idle", "Applied/Unverified");
         s.scale("idle", 1);

@@ -11,7 +11,7 @@ fn assert_only_the_dependent_is_rolled_back(story: fn(&mut Scenario, Program)) {
         assert_eq!(s.restarts(), ["web"]);
     });
     scenario(|s| {
-        story(s, Program::HangsWithoutLinks);
+        story(s, Program::NEVER_READY_WITHOUT_LINKS);
         s.wait_for("web", "RolledBack/ProgressDeadlineExceeded");
         assert_eq!(s.restarts(), ["web", "web"]);
     });
@@ -61,7 +61,7 @@ fn a_daemon_set_may_have_a_dead_node() {
 fn nothing_starts_on_a_stalled_release_until_its_owner_has_undone_it() {
     scenario(|s| {
         s.deploy([deployment("web")]);
-        s.release("web", Program::AlwaysHangs);
+        s.release("web", Program::NeverReady);
         s.create(policy("Enforce"));
         s.wait(minutes(30));
         assert_eq!(s.state("web"), "Pending/OwnerRollout");

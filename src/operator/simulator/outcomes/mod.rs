@@ -1,0 +1,148 @@
+//! Runs random histories under the default policy, and checks what their users suffer against the four bounds in
+//! `docs/safety.md`. `history.rs` makes the histories, and `figures.rs` measures them.
+
+mod figures;
+mod history;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use self::figures::{Figure, Meter, Tick};
+use self::history::{Event, History, NAMES};
+use super::manifests::policy;
+use super::modes::Disturbance;
+use super::scenario::{Scenario, TICK, minutes};
+use crate::api::policy::Kind;
+use crate::inventory::resource::Resource;
+
+/// This is time enough for the slowest program to start, to run through its probation and to fail twice.
+const LONGEST_SECONDS: i64 = 2 * 3600;
+/// A history ends this long after its last event, once every change has been undone or has outlived its probation.
+const AFTERMATH_SECONDS: i64 = 120;
+
+fn history_of(seed: u64) -> History {
+    let config = Config { rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() };
+    history::history().new_tree(&mut TestRunner::new(config)).unwrap().current()
+}
+
+fn run(history: &History, is_traced: bool) -> Vec<Meter> {
+    let mut scenario = Scenario::new(Disturbance::default());
+    let workloads: Vec<_> = history.workloads.iter().zip(NAMES).map(|(sketch, name)| sketch.build(name)).collect();
+    let mut meters: Vec<_> = workloads.iter().map(Meter::new).collect();
+    scenario.set_operator_away(true);
+    scenario.deploy(workloads);
+    scenario.wait(minutes(60));
+    scenario.set_operator_away(false);
+    scenario.create(policy("Enforce"));
+
+    let (mut is_operator_away, mut last_line) = (false, String::new());
+    let mut ends_at = LONGEST_SECONDS;
+    for second in (0..LONGEST_SECONDS).step_by(TICK.as_secs() as usize) {
+        for event in &history.events {
+            let sketch = history.workloads[event.workload];
+            if second == event.at {
+                event.begin(&mut scenario, sketch);
+                let is_everyones =
+                    matches!(event.event, Event::NodesFull | Event::DatabaseDown | Event::OperatorCrashes);
+                for (index, meter) in meters.iter_mut().enumerate() {
+                    if is_everyones || index == event.workload {
+                        meter.note(event.event, &scenario.workload(NAMES[index]));
+                    }
+                }
+            } else if second == event.at + event.seconds {
+                event.end(&mut scenario, sketch);
+            } else {
+                continue;
+            }
+            if event.event == Event::OperatorCrashes {
+                is_operator_away = second == event.at;
+            }
+        }
+        let has_undone_before = scenario.has_undone();
+        scenario.tick();
+        let can_operator_see = !is_operator_away && scenario.watches.failing != Some(Resource::Workload(Kind::Pod));
+        for meter in &mut meters {
+            meter.measure(&Tick { scenario: &scenario, can_operator_see, has_undone_before });
+        }
+        if is_traced {
+            let line = trace(&scenario, &meters);
+            if std::mem::replace(&mut last_line, line) != last_line {
+                eprintln!("{second:5} {last_line}");
+            }
+        }
+        if meters.iter().all(Meter::has_been_undone_or_taken_over) {
+            ends_at = ends_at.min(second + AFTERMATH_SECONDS);
+        }
+        if second >= ends_at {
+            break;
+        }
+    }
+    meters
+}
+
+/// One line about each workload's state and pods. A pod with links off is in capitals.
+fn trace(scenario: &Scenario, meters: &[Meter]) -> String {
+    let describe = |(meter, name): (&Meter, &str)| {
+        let workload = scenario.workload(name);
+        let pods = workload.pods.iter().map(|pod| {
+            let exits: i32 = pod.containers.iter().map(|container| container.exits).sum();
+            let state = if pod.is_ready { "ready".into() } else { format!("{:.9}", format!("{:?}", pod.stage)) };
+            let state = if pod.has_links() { state.to_lowercase() } else { state.to_uppercase() };
+            format!("{}:{state}*{exits}", pod.ordinal)
+        });
+        format!("{name} {} [{}] {:?}", scenario.state(name), pods.collect::<Vec<_>>().join(" "), meter.broken)
+    };
+    meters.iter().zip(NAMES).map(describe).collect::<Vec<_>>().join(" | ")
+}
+
+/// Prints how many histories are a case for each figure, and fails with the trace of the first that breaks a bound.
+fn assert_within_bounds(seeds: Range<u64>) {
+    let (mut measured, mut broken) = (BTreeMap::<Figure, u32>::new(), BTreeMap::<Figure, Vec<u64>>::new());
+    for seed in seeds {
+        for meter in run(&history_of(seed), false) {
+            for figure in meter.measured {
+                *measured.entry(figure).or_default() += 1;
+            }
+            for figure in meter.broken {
+                broken.entry(figure).or_default().push(seed);
+            }
+        }
+    }
+    for (figure, cases) in &measured {
+        let seeds = broken.get(figure).map_or(&[][..], Vec::as_slice);
+        eprintln!(
+            "{figure:?}: {} of {cases} cases are out of bounds. Seeds: {:?}",
+            seeds.len(),
+            &seeds[..seeds.len().min(12)]
+        );
+    }
+    for (figure, seeds) in &broken {
+        eprintln!("\n{figure:?}, seed {}: {:?}", seeds[0], history_of(seeds[0]));
+        run(&history_of(seeds[0]), true);
+    }
+    assert!(broken.is_empty(), "a bound is broken");
+    assert_eq!(measured.len(), 4, "a figure was never measured");
+}
+
+#[test]
+fn the_four_figures_are_within_their_bounds() {
+    assert_within_bounds(0..150);
+}
+
+/// The two halves of this run side by side.
+mod many {
+    #[test]
+    #[ignore = "takes minutes"]
+    fn the_four_figures_are_within_their_bounds_for_the_first_5000_seeds() {
+        super::assert_within_bounds(0..5_000);
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn the_four_figures_are_within_their_bounds_for_the_next_5000_seeds() {
+        super::assert_within_bounds(5_000..10_000);
+    }
+}
