@@ -9,8 +9,8 @@ spec:
   mode: NextRollout
   namespaceSelector:
     matchLabels: {environment: staging}
-    # These leave out the platform's own namespaces, even if you drop the label above. If the policy
-    # still reaches one, its status.platformNamespaces names it; add it to the last list.
+    # These leave out the platform's own namespaces, even if you drop the label above. In any that the
+    # policy still selects and lists in its status.platformNamespaces, it turns no links off.
     matchExpressions:
       - {key: openshift.io/cluster-monitoring, operator: DoesNotExist}
       - {key: openshift.io/run-level, operator: DoesNotExist}

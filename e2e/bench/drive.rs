@@ -36,6 +36,13 @@ pub fn force_relist(cluster: &Cluster, operator: &Operator) {
     assert!(lists > 0.0, "nothing was listed again");
 }
 
+/// The peak memory of a new operator, through its start and a relist.
+pub fn peak_through_relist(cluster: &Cluster) -> f64 {
+    let operator = start_operator(cluster, "");
+    force_relist(cluster, &operator);
+    peak_memory(&operator)
+}
+
 /// Times how long a new Service takes to show in the metrics, and prints the row.
 pub fn service_to_metric(cluster: &Cluster, operator: &Operator, figure: &str) {
     let series = "namespace_services{namespace=\"team-0\"}";

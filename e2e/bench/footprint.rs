@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::drive::{enforce, force_relist, peak_memory, service_to_metric, start_operator};
+use crate::drive::{enforce, force_relist, peak_memory, peak_through_relist, service_to_metric, start_operator};
 use crate::fixture::{Controllers, STANDARD, Shape, wait_until_quiet};
 use crate::harness::cluster::collection;
-use crate::harness::objects::config_map;
+use crate::harness::objects::{Manifest, budget, config_map};
 use crate::harness::servicelinks;
 use crate::measure::*;
 
@@ -79,18 +79,13 @@ pub fn fixture() {
 
 pub fn config_maps() {
     let cluster = STANDARD.cluster("config-maps", Controllers::None);
-    let measure = || {
-        let operator = start_operator(&cluster, "");
-        force_relist(&cluster, &operator);
-        peak_memory(&operator)
-    };
-    let without = measure();
+    let without = peak_through_relist(&cluster);
     let text = "listen_address = 0.0.0.0:8080 # or LISTEN_PORT, or ${HOME}/config\n".repeat(1540);
     cluster
         .create_all((0..2000).map(|at| {
             (format!("team-{}", at % 100), config_map(&format!("settings-{at}"), json!({"app.conf": text})))
         }));
-    let with = measure();
+    let with = peak_through_relist(&cluster);
     row(
         "Peak memory through start and a relist, with 2,000 ConfigMaps of 100 KB",
         format!("{with:.1} MiB"),
@@ -129,5 +124,23 @@ pub fn churn() {
         "",
         "flat",
         samples[samples.len() - 1] < samples[0] + 1.0,
+    );
+}
+
+pub fn budgets() {
+    let cluster = STANDARD.cluster("budgets", Controllers::None);
+    let without = median_of_three(|| peak_through_relist(&cluster));
+    let workloads = STANDARD.objects().filter(|(_, object)| object["kind"] == "Deployment");
+    cluster.create_all(workloads.map(|(namespace, workload)| {
+        let name = workload["metadata"]["name"].text();
+        (namespace, budget(name, &[name], 1))
+    }));
+    let with = median_of_three(|| peak_through_relist(&cluster));
+    row(
+        "Peak memory through start and a relist, with a PodDisruptionBudget for each of 5,000 workloads",
+        format!("{with:.1} MiB"),
+        &format!("without: {without:.1} MiB"),
+        "2 MiB more",
+        with - without < 2.0,
     );
 }

@@ -6,7 +6,7 @@ use flate2::bufread::MultiGzDecoder;
 use serde_json::{Value, json};
 
 use crate::api::image::object_name;
-use crate::drive::{force_relist, peak_memory, start_operator};
+use crate::drive::peak_through_relist;
 use crate::fixture::{Controllers, STANDARD};
 use crate::harness::image::{gzip, tar_of, text_layer};
 use crate::harness::registry::{Registry, software};
@@ -112,12 +112,7 @@ pub fn reading() {
 
 pub fn published() {
     let cluster = STANDARD.cluster("published", Controllers::None);
-    let measure = || {
-        let operator = start_operator(&cluster, "");
-        force_relist(&cluster, &operator);
-        peak_memory(&operator)
-    };
-    let without = measure();
+    let without = peak_through_relist(&cluster);
     let file = |name| format!("/usr/local/lib/python3.12/site-packages/package/module_{name}.py");
     let names: Vec<_> = (0..10)
         .map(
@@ -131,7 +126,7 @@ pub fn published() {
         let object = json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkImage", "metadata": {"name": object_name(&reference)}, "spec": spec});
         (format!("team-{}", number % 100), object)
     }));
-    let with = measure();
+    let with = peak_through_relist(&cluster);
     row(
         "The operator's peak memory through start and a relist, with 5,000 published images of ten names each",
         format!("{with:.1} MiB"),

@@ -42,12 +42,13 @@ mod rollouts;
 mod wide;
 mod worst;
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("files", offline::files),
     ("planner", offline::planner),
     ("fixture", footprint::fixture),
     ("pods", pods::pods),
     ("config-maps", footprint::config_maps),
+    ("budgets", footprint::budgets),
     ("rate", rollouts::rate),
     ("owners", rollouts::owners),
     ("estimate", estimate::estimate),

@@ -71,24 +71,32 @@ fn idle_updates(cluster: &Cluster, operator: &Operator) {
     );
 }
 
-/// Brings a hundred Deployments into their soak, and then makes a pod of each crash, one after the other.
+/// Brings one Deployment of each namespace into its soak, since the undos of a namespace take turns. Its pods then crash
+/// one by one, and the crash that makes it half of them is timed.
 fn crash_to_rollback(cluster: &Cluster) {
-    const NAMESPACES: [&str; 2] = ["team-1", "team-2"];
     fake_kubelet::start(cluster);
-    let rollout = json!({"soakSeconds": 86400, "maxConcurrent": STANDARD.workloads, "maxFailures": 1000});
-    for namespace in NAMESPACES {
-        cluster.create(namespace, &policy("Enforce").with(rollout_spec(rollout.clone())));
+    let namespaces: Vec<_> = (0..STANDARD.namespaces).map(|team| format!("team-{team}")).collect();
+    let labels = json!({"timed": "true"});
+    let timed = json!({"spec": {"workloadSelector": {"matchLabels": labels}}});
+    for namespace in &namespaces {
+        let path = format!("{}/workload-0", collection("Deployment", namespace));
+        cluster.call("PATCH", &path, Some(&json!({"metadata": {"labels": labels}}))).unwrap();
+        let policy = policy("Enforce").with(rollout_spec(json!({"soakSeconds": 86400})));
+        cluster.create(namespace, &policy.with(timed.clone()));
     }
-    let new_pods = || {
-        let pods = NAMESPACES.iter().flat_map(|namespace| pods_in(cluster, namespace));
-        pods.filter(|pod| pod["spec"]["enableServiceLinks"] == false).collect::<Vec<_>>()
+    let new_pods = |namespace: &String| {
+        let pods = cluster.get(&format!("{}?labelSelector=app%3Dworkload-0", collection("Pod", namespace)));
+        let is_new = |pod: &&Value| pod["spec"]["enableServiceLinks"] == false;
+        pods["items"].items().iter().filter(is_new).cloned().collect::<Vec<_>>()
     };
-    let wanted = NAMESPACES.len() * STANDARD.workloads * PODS_EACH;
-    wait_long("the rollouts", || new_pods().len(), |count| *count == wanted);
+    let count = || namespaces.iter().flat_map(new_pods).count();
+    wait_long("the rollouts", count, |count| *count == namespaces.len() * PODS_EACH);
     wait_until_quiet(cluster);
-    let mut one_of_each = new_pods();
-    one_of_each.dedup_by_key(|pod| pod["metadata"]["ownerReferences"].clone());
-    let samples = one_of_each.iter().map(|pod| 1000.0 * seconds_to_rollback(cluster, pod));
+    let samples = namespaces.iter().map(new_pods).map(|pods| {
+        let (last, earlier) = pods[..PODS_EACH / 2].split_last().unwrap();
+        earlier.iter().for_each(|pod| fake_kubelet::crash_loop(cluster, pod));
+        1000.0 * seconds_to_rollback(cluster, last)
+    });
     let p99 = quantile(samples, 0.99);
     let measured = format!("{p99:.0} ms, the status write included");
     row("A crash in a pod's status to the rollback patch, p99", measured, "", "1 s", p99 < 1000.0);

@@ -15,16 +15,16 @@ const VICTIMS: usize = 20;
 
 pub fn worst() {
     let cluster = Cluster::start_complete();
-    let rollout = json!({"soakSeconds": 86400, "maxConcurrent": VICTIMS, "maxFailures": 1000});
-    let victims = (0..VICTIMS).map(|number| deployment(&format!("web-{number}"))).collect();
-    for (name, objects) in [("victim", victims), ("worst", hundred_objects())] {
-        cluster.create("", &namespace(name));
-        let objects = objects.into_iter().chain([policy("Enforce").with(rollout_spec(rollout.clone()))]);
-        cluster.create_all(objects.map(|object| (name.to_string(), object)));
+    // The undos of one namespace take turns, so each victim has its own.
+    let victims = (0..VICTIMS).map(|number| (format!("victim-{number}"), vec![deployment("web")]));
+    for (name, objects) in victims.chain([("worst".into(), hundred_objects())]) {
+        cluster.create("", &namespace(&name));
+        let objects = objects.into_iter().chain([policy("Enforce").with(rollout_spec(json!({"soakSeconds": 86400})))]);
+        cluster.create_all(objects.map(|object| (name.clone(), object)));
     }
     let operator = start_operator(&cluster, "--leader-elect --max-concurrent-rollouts 100 --max-failures 200");
     let new_pods = || {
-        let pods = cluster.get(&collection("Pod", "victim"))["items"].items().to_vec();
+        let pods = cluster.get("/api/v1/pods?labelSelector=app%3Dweb")["items"].items().to_vec();
         let is_new_and_running =
             |pod: &Value| pod["spec"]["enableServiceLinks"] == false && pod["status"]["phase"] == "Running";
         pods.into_iter().filter(is_new_and_running).collect::<Vec<_>>()

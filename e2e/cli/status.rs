@@ -74,10 +74,10 @@ fn a_viewer_sees_what_a_cluster_policy_is_about_to_do() {
 }
 
 #[test]
-fn old_pods_with_links_are_left_and_are_not_to_be_deleted_once_a_new_one_fails() {
+fn old_pods_with_links_are_left_and_only_the_new_one_is_to_be_deleted_once_it_fails() {
     let env = TestEnv::new("pods-left");
     let on_delete = |name| stateful_set(name).with(json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}));
-    env.deploy([on_delete("by-owner"), on_delete("fragile").with_behaviour(Behaviour::CrashLoopsWithoutLinks)]);
+    env.deploy([on_delete("by-owner"), on_delete("fragile").with_behaviour(Behaviour::CrashesWithoutLinks)]);
     env.patch("StatefulSet/by-owner", json!({"spec": {"template": {"spec": {"enableServiceLinks": false}}}}));
     env.create([policy("Enforce")]);
     let _operator = env.start_operator("");
@@ -85,9 +85,9 @@ fn old_pods_with_links_are_left_and_are_not_to_be_deleted_once_a_new_one_fails()
     assert_eq!(env.servicelinks("status -o json").json()["left"], 2);
 
     env.delete("Pod/fragile-1");
-    env.wait_for_state("fragile", "Applied/Failing");
+    env.wait_for_state("fragile", "RolledBack/Crashed");
     let step = env.servicelinks("status -o json").json()["workloads"][0]["nextStep"].take();
-    assert!(step.text().contains("To get the links back") && !step.text().contains("kubectl delete"), "{step}");
+    assert!(step.text().ends_with("kubectl delete -n pods-left pod/fragile-1"), "{step}");
 }
 
 #[test]

@@ -187,6 +187,7 @@ pub fn collection(kind: &str, namespace: &str) -> String {
         "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "ControllerRevision" => "apis/apps/v1",
         "CronJob" | "Job" => "apis/batch/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
+        "PodDisruptionBudget" => "apis/policy/v1",
         "Lease" => "apis/coordination.k8s.io/v1",
         "CustomResourceDefinition" => "apis/apiextensions.k8s.io/v1",
         _ if kind.ends_with("WebhookConfiguration") => "apis/admissionregistration.k8s.io/v1",

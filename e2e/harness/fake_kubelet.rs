@@ -19,13 +19,10 @@ pub const DEAD_NODE: &str = "fake-kubelet-dead-node";
 
 #[derive(Serialize, Deserialize, Clone, Copy)]
 pub enum Behaviour {
-    /// This and the next are crash loops.
+    /// This and the next two are crash loops.
     AlwaysCrashes,
     CrashesWithLinks,
-    /// It has crashed once.
     CrashesWithoutLinks,
-    /// It has crashed three times by the time that it is first seen.
-    CrashLoopsWithoutLinks,
     /// It runs, but is never ready.
     HangsWithoutLinks,
     AlwaysHangs,
@@ -41,7 +38,6 @@ pub enum Behaviour {
 enum Health {
     Ready,
     Unready,
-    Crashed,
     CrashLoop,
     CantPull,
     Ended { code: i32 },
@@ -85,8 +81,7 @@ async fn report(client: kube::Client, pod: Value) {
         Some(Behaviour::AlwaysCrashes) => Health::CrashLoop,
         Some(Behaviour::AlwaysHangs) => Health::Unready,
         Some(Behaviour::CrashesWithLinks) if has_links => Health::CrashLoop,
-        Some(Behaviour::CrashesWithoutLinks) if !has_links => Health::Crashed,
-        Some(Behaviour::CrashLoopsWithoutLinks) if !has_links => Health::CrashLoop,
+        Some(Behaviour::CrashesWithoutLinks) if !has_links => Health::CrashLoop,
         Some(Behaviour::HangsWithoutLinks) if !has_links => Health::Unready,
         Some(Behaviour::CantPullWithoutLinks) if !has_links => Health::CantPull,
         Some(Behaviour::FailsWithoutLinks) => Health::Ended { code: if has_links { 0 } else { 7 } },
@@ -115,7 +110,6 @@ fn container_status(container: &Value, health: Health) -> Value {
     let status = json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": health == Health::Ready, "restartCount": 0, "state": {"running": {}}});
     status.with(match health {
         Health::Ready | Health::Unready => json!({}),
-        Health::Crashed => json!({"restartCount": 1, "lastState": crash}),
         Health::CrashLoop => json!({"restartCount": 3, "lastState": crash, "state": waiting("CrashLoopBackOff")}),
         Health::CantPull => json!({"state": waiting("ImagePullBackOff")}),
         Health::Ended { code } => json!({"state": {"running": null, "terminated": {"exitCode": code}}}),
@@ -131,9 +125,12 @@ async fn write_status(client: &kube::Client, pod: &Value, health: Health) {
         Health::Ended { .. } => "Failed",
         _ => "Running",
     };
+    // A change starts only once the pods have been Ready for a soak, which no test should have to wait for.
+    let is_long_ready = is_ready && pod["spec"]["enableServiceLinks"] == true;
+    let since = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(if is_long_ready { 25 } else { 0 });
     let status = json!({
         "phase": phase,
-        "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": now()}],
+        "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": format!("{since:.0}")}],
         "containerStatuses": containers.into_iter().collect::<Value>(),
     });
     let path =

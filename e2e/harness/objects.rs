@@ -141,6 +141,13 @@ pub fn quota(hard: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team"}, "spec": {"hard": hard}})
 }
 
+/// A PodDisruptionBudget for the pods of these workloads.
+pub fn budget(name: &str, workloads: &[&str], max_unavailable: i32) -> Value {
+    let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": workloads}]});
+    let spec = json!({"selector": selector, "maxUnavailable": max_unavailable});
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})
+}
+
 /// A CRD whose objects may hold anything.
 pub fn custom_kind(group: &str, version: &str, kind: &str, plural: &str) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});

@@ -450,7 +450,13 @@ impl Drop for TestEnv {
             self.proxy.print_last_writes();
         }
         let workloads = ["CronJob", "Job", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Pod"];
-        for kind in workloads.into_iter().chain(["Service", "ConfigMap", "ServiceLinkPolicy", "ServiceLinkReport"]) {
+        for kind in workloads.into_iter().chain([
+            "Service",
+            "ConfigMap",
+            "PodDisruptionBudget",
+            "ServiceLinkPolicy",
+            "ServiceLinkReport",
+        ]) {
             // Some tests have taken away the CRDs, or the namespace itself.
             let _ = self.cluster.call("DELETE", &collection(kind, &self.name), None);
         }

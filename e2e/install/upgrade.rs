@@ -63,7 +63,7 @@ impl Upgrade {
     /// nothing, and has moved no entry on.
     #[track_caller]
     fn assert_undisturbed(&self, states: &[(&str, &str)]) {
-        self.assert_entries_keep(&["/template", "/workload", "/goneSince", "/probation"]);
+        self.assert_entries_keep(&["/template", "/workload", "/goneSince", "/probation/since"]);
         let entries = self.env.report()["ledger"]["entries"].take();
         for (key, stored) in &self.stored {
             assert_eq!(entries[key]["retries"], stored["retries"], "{key}");
@@ -317,13 +317,13 @@ fn a_probation_goes_on_and_can_still_end_in_a_rollback() {
 }
 
 #[test]
-fn a_soak_keeps_its_baseline_and_its_slot() {
+fn a_soak_keeps_its_start_and_its_slot() {
     let upgrade = Upgrade::start("18d0646/disabling-soak");
     upgrade.assert_undisturbed(&[("web", "RollingOut"), ("worker", "Pending/Queued")]);
+    upgrade.assert_entries_keep(&["/run/since", "/run/readySince"]);
     upgrade.env.end_soak();
     upgrade.env.wait_for_state("worker", "Applied/Verified");
     upgrade.assert_ends("Deployment/web", "Applied/Verified", Some(false), ["worker"]);
-    upgrade.assert_entries_keep(&["/run/baseline"]);
 }
 
 #[test]

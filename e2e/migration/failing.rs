@@ -29,7 +29,7 @@ fn once_a_changed_pod_has_failed_the_webhook_leaves_its_successors_alone_until_a
     let owner = env.cluster.create(&env.name, &config_map("db", json!({})));
     let _operator = admit_pods_and_jobs(&env);
     let pod = |name: &str| -> Value {
-        workload("Pod", name).with(controlled_by(&owner)).with_behaviour(Behaviour::CrashLoopsWithoutLinks)
+        workload("Pod", name).with(controlled_by(&owner)).with_behaviour(Behaviour::CrashesWithoutLinks)
     };
     assert_eq!(env.cluster.create(&env.name, &pod("db-1")).links(), Some(false));
     env.wait_for_state("db", "Applied/Failing");

@@ -3,6 +3,8 @@
 
 mod blocked;
 mod brake;
+mod budgets;
+mod controllers;
 mod dependents;
 mod enforce;
 mod failing;

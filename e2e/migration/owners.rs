@@ -6,7 +6,7 @@ use crate::harness::objects::*;
 use crate::harness::operator::Operator;
 use crate::harness::proxy::{Call, Fault};
 use crate::harness::test_env::{REPORT, TestEnv};
-use crate::harness::{assert_contains, wait_eq};
+use crate::harness::{assert_contains, wait_eq, wait_until};
 
 /// Each of these workloads is named for the way in which `migrate_then_remove_the_change` undoes it.
 const REMOVED: [(&str, &str); 4] = [
@@ -63,9 +63,11 @@ fn a_change_that_the_owner_takes_out_stays_out_across_a_crash() {
 fn a_report_that_is_deleted_under_a_running_operator_is_written_again_with_its_whole_ledger() {
     let env = TestEnv::new("report-deleted");
     let _operator = migrate_then_remove_the_change(&env);
-    let ledger = env.report()["ledger"].take();
+    // A probation ends when the last pod without links has gone.
+    let ledger = || env.report()["ledger"].take();
+    let settled = wait_until("the probations to end", ledger, |ledger| !ledger.to_string().contains("probation"));
     env.delete(REPORT);
-    wait_eq("the ledger", || env.report()["ledger"].take(), ledger);
+    wait_eq("the ledger", ledger, settled);
     assert_restart_count(&env, REMOVED.len());
 }
 

@@ -50,11 +50,7 @@ fn the_retry_annotation_buys_one_attempt_though_it_stays_on_the_workload() {
 fn a_return_to_the_revision_that_failed_is_named_and_the_owner_can_still_settle_it() {
     let (env, _operator) = fail_one_rollout("returned");
     env.kubectl("rollout undo deployment/a");
-    wait_until(
-        "the broken revision to be named",
-        || env.wait_for_state("a", "RolledBack/Crashed"),
-        |message| message.contains("someone has returned"),
-    );
+    assert_contains(&env.wait_for_state("a", "Applied/Failing"), "someone has returned");
     env.patch("Deployment/a", deployment("a").with_links(true));
     env.wait_for_states(&[("a", "Skipped/Explicit"), ("b", "Applied/Verified")]);
 }

@@ -1,5 +1,5 @@
-//! Healthy workloads whose real controllers never report a whole rollout. The simulator runs the same cases into their
-//! deadlines, and `node/verdicts.rs` has those that take real containers.
+//! Workloads whose real controllers never report a whole rollout. The simulator runs the same cases for longer, and
+//! `node/verdicts.rs` has those that take real containers.
 
 use serde_json::json;
 
@@ -8,43 +8,20 @@ use crate::harness::objects::*;
 use crate::harness::test_env::TestEnv;
 use crate::harness::wait_until;
 
-/// Returns once `web` is verified. `meanwhile` is called again and again.
-#[track_caller]
-fn assert_migrates(env: &TestEnv, meanwhile: impl Fn()) {
-    env.create([policy("Enforce").with(rollout_spec(json!({"downtime": "Allow"})))]);
-    let _operator = env.start_operator("");
-    let row = || {
-        meanwhile();
-        env.report_rows(&["web"]).remove(0)
-    };
-    wait_until("a verdict", row, |row| row["reason"] == "Verified");
-    assert_eq!(env.proxy.restarts(), ["web"]);
-}
-
 #[test]
-fn a_quota_may_allow_only_three_pods_of_four() {
-    let env = TestEnv::new("three-of-four");
-    env.set_quota(json!({"pods": "3"}));
-    let strategy = json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 2}}}});
-    env.create([deployment("web").with_replicas(4).with(strategy)]);
-    env.wait_for_ready_pods("web", true, 3);
-    // Freed quota doesn't wake a ReplicaSet, whose backoff would soon outlast the test.
-    assert_migrates(&env, || {
-        let stamp = json!({"metadata": {"annotations": {"touched": jiff::Timestamp::now().to_string()}}});
-        for replica_set in env.list("ReplicaSet") {
-            env.patch(&replica_set.reference(), stamp.clone());
-        }
-    });
-}
-
-#[test]
-fn a_daemon_set_may_have_a_dead_node() {
-    let env = TestEnv::new("dead-node");
-    let strategy = json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 2}}}});
+fn one_that_a_quota_or_a_dead_node_keeps_short_of_a_pod_is_not_restarted() {
+    let env = TestEnv::new("short-of-a-pod");
     let dead_node = json!({"metadata": {"annotations": {DEAD_NODE: "two"}}});
-    env.create([workload("DaemonSet", "web").with(strategy).with_template(dead_node)]);
-    env.wait_for_ready_pods("web", true, 1);
-    assert_migrates(&env, || {});
+    env.create([workload("DaemonSet", "agent").with_template(dead_node)]);
+    wait_until("its pods", || env.pods("agent").len(), |count| *count == 2);
+    env.set_quota(json!({"pods": "5"}));
+    env.create([deployment("web").with_replicas(4)]);
+    env.wait_for_ready_pods("web", true, 3);
+    env.create([policy("Enforce").with(rollout_spec(json!({"downtime": "Allow"})))]);
+    let operator = env.start_operator("");
+    env.wait_for_states(&[("agent", "Pending/Down"), ("web", "Pending/Down")]);
+    env.wait_until_planned(&operator);
+    env.proxy.assert_no_restarts();
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn a_program_that_secretly_needs_a_link_is_rolled_back_and_serves_again() {
 
     let _operator = env.start_operator("");
     env.create([policy("Enforce")
-        .with(rollout_spec(json!({"soakSeconds": 40, "maxConcurrent": 4, "maxFailures": 4, "downtime": "Allow"})))]);
+        .with(rollout_spec(json!({"soakSeconds": 10, "maxConcurrent": 4, "maxFailures": 4, "downtime": "Allow"})))]);
     let look = || {
         assert_eq!(env.get("Deployment/probed")["status"]["readyReplicas"], 1, "it never loses its last ready pod");
         env.get("ServiceLinkPolicy/links")["status"]["workloads"].take()

@@ -79,7 +79,7 @@ fn every_query_returns_what_the_scenario_implies() {
             "Findings" | "Findings here" => wait_for_values(&[1.0, 1.0]),
             "Link variables" => wait_for_values(&[1010.0, 1000.0, 2500.0]),
             "Bytes in execve" => wait_for_values(&[env.report()["status"]["bytes"].as_f64().unwrap()]),
-            "Stale watches" => wait_for_values(&[0.0; 16]),
+            "Stale watches" => wait_for_values(&[0.0; 17]),
             "By namespace" => wait_for_values(&[1010.0, 3.0, 1.0, 1.0, 2.0]),
             "Watch errors" => wait_for_values(&[0.0]),
             title => {

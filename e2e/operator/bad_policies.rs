@@ -61,7 +61,7 @@ fn kubectl_explain_describes_a_policys_fields() {
     let cluster = Cluster::shared();
     // The API server publishes a CRD's schema a moment after it starts to serve the CRD.
     let explain = || cluster.kubectl("explain slp.spec.rollout.soakSeconds", "");
-    assert_contains(&wait_until("the schema", explain, |output| output.code == 0).stdout, "must stay ready");
+    assert_contains(&wait_until("the schema", explain, |output| output.code == 0).stdout, "must have been ready");
 }
 
 #[test]

@@ -44,7 +44,8 @@ fn an_unreachable_api_server_is_logged_once() {
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let operator = env.spawn_operator_at(&format!("http://{}", socket.local_addr().unwrap()), "");
     operator.wait_for_metric_above("watch_errors_total{resource=\"services\"", 2.0);
-    assert_logged_once(&operator, "can't reach the API server at");
+    assert_logged_once(&operator, "\"message\":\"can't reach the API server at");
+    assert_logged_once(&operator, "can't take or renew the Lease");
 
     env.proxy.serve(RUNTIME.block_on(async { socket.listen(64) }).unwrap());
     env.wait_for_condition("Ready", "True", "Reconciled");

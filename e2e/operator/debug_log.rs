@@ -19,7 +19,7 @@ fn each_transition_is_logged_in_the_span_of_its_pass() {
     finish_migration(&env, &[&env.proxy]);
     let lines = lines_about(&operator, "a", "transition");
     let states: Vec<_> = lines.iter().map(|line| line["to"].text()).collect();
-    assert_eq!(states, ["Intended(Disable)", "Rolling(Disable)", "Applied(OnProbation)"]);
+    assert_eq!(states, ["Intended(Disable)", "Rolling(Disable)+OnProbation", "Applied+OnProbation"]);
     assert_eq!(lines[0]["span"], json!({"name": "pass", "namespace": env.name}));
 }
 

@@ -32,6 +32,8 @@ pub const IGNORE_RULES: &str = "servicelinks.dev/ignore-rules";
 pub const RETRY: &str = "servicelinks.dev/retry";
 /// Annotates a report with its `Signature`.
 pub const WRITTEN_BY: &str = "servicelinks.dev/written-by";
+/// Annotates an operator's Lease with its `--namespace-selector`, for any other operator to read.
+pub const NAMESPACE_SELECTOR: &str = "servicelinks.dev/namespace-selector";
 /// Labels the dry run that tests the webhook, and annotates the webhook's answer to it.
 pub const PROBE: &str = "servicelinks.dev/probe";
 /// Our field manager, and the name of each namespace's report.

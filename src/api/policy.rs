@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
+use super::ledger::Timing;
 use super::rule_set::RuleName;
 use super::status::{ClusterPolicyStatus, PolicyStatus};
 
@@ -276,25 +277,31 @@ pub struct Rollout {
     /// How many workloads of one namespace may roll at once.
     #[schemars(range(min = 1, max = 1000))]
     pub max_concurrent: i32,
-    /// How long the new pods must stay ready, with no crash.
+    /// How long pods must have been ready, before a change and after it. A pod that is unready for this long is failing.
     #[schemars(range(min = 0, max = 86400))]
     pub soak_seconds: i32,
-    /// For this long after the soak, a workload that falls into a crash loop is still rolled back. 0 turns that off.
+    /// For this much running time after the soak, a workload that fails is still rolled back. 0 turns that off.
     #[schemars(range(min = 0, max = 604800))]
     pub probation_seconds: i32,
-    /// With no progress for this long, the change is undone. The workload's minReadySeconds and termination grace period are added.
+    /// How long a new pod may take to start, unless its startupProbe or the old pods call for more. A rollout that is blocked for this long is undone.
     #[schemars(range(min = 1, max = 86400))]
     pub progress_deadline_seconds: i32,
-    /// Start nothing in a namespace while this many of its workloads stand RolledBack.
+    /// Start nothing in a namespace while this many changes there are failing or stand RolledBack.
     #[schemars(range(min = 1, max = 10000))]
     pub max_failures: i32,
     /// Also change a workload that is down and in a crash loop, if there is evidence that its links are the cause.
     pub heal: bool,
-    /// Allow also changes workloads whose rollout leaves no pod serving.
+    /// Allow also changes workloads that a restart could hurt, as when it leaves no pod serving or a PodDisruptionBudget forbids it.
     pub downtime: Downtime,
     /// Rollouts start only inside one of these. Empty means at any time.
     #[schemars(length(max = 32))]
     pub windows: Vec<Window>,
+}
+
+impl Rollout {
+    pub fn timing(&self) -> Timing {
+        Timing { soak_seconds: self.soak_seconds, deadline_seconds: self.progress_deadline_seconds }
+    }
 }
 
 impl Default for Rollout {

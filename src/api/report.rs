@@ -66,25 +66,11 @@ impl ServiceLinkReport {
     }
 }
 
-/// Which operator wrote a report, and when. Times are Unix seconds.
+/// Which operator wrote a report, and so looks after its namespace.
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
-#[serde(rename_all = "camelCase")]
 pub struct Signature {
-    #[serde(flatten)]
-    pub writer: Writer,
-    pub written_at: i64,
-}
-
-/// One operator's term as leader. Of two, the lesser is the senior.
-#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(rename_all = "camelCase")]
-pub struct Writer {
-    /// When the operator's own Namespace was created.
-    pub installed_at: i64,
-    pub leading_since: i64,
-    /// Its Namespace and its `--name`, as `namespace/name`.
+    /// Its Namespace and its `--name`, as `namespace/name`. That is also where its Lease is.
     pub install: String,
-    pub replica: String,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
@@ -221,6 +207,7 @@ pub enum Reason {
     Unchecked,
     ImageUnread,
     ImageMoved,
+    ConfigChanged,
     Explicit,
     Owned,
     Paused,

@@ -163,9 +163,13 @@ pub async fn run(args: Args) -> Result<(), Error> {
         tasks.spawn(CertificateKeeper { webhook: webhook(), served, name, directory, lifetime }.run());
     }
 
-    let mut election = args
-        .leader_elect
-        .then(|| Election::new(client.clone(), own_namespace, &args.name, identity, args.lease_duration));
+    let election_as =
+        |identity| Election::new(client.clone(), &options.settings, &args.name, identity, args.lease_duration);
+    let mut election = args.leader_elect.then(|| election_as(identity));
+    if election.is_none() {
+        tasks.spawn(election_as(args.name.clone()).keep_renewing());
+    }
+    tasks.spawn(operator::installs::follow(client.clone(), cache.clone(), options.settings.clone()));
     // The Lease is tried before the first list, so that a replica that leads at once needs no second one.
     let mut is_leader = match &mut election {
         Some(election) => election.try_lead().await,

@@ -53,12 +53,16 @@ enum Stage {
 
 fn stage_of(entry: ListedWorkload) -> Stage {
     match (entry.row.state, entry.row.reason) {
+        _ if entry.detail.is_failing_without_links => Stage::Failed,
         (State::RollingOut | State::RollingBack, _) => Stage::Rolling,
         (State::RolledBack, _) | (State::Applied, Some(Reason::Failing | Reason::StillDown)) => Stage::Failed,
         (State::Pending, Some(Reason::NextRollout)) if !["Job", "Pod"].contains(&entry.row.kind.as_str()) => {
             Stage::Waiting
         }
         (State::Pending, Some(Reason::Suspended | Reason::TooManyFailures | Reason::PatchRefused)) => Stage::Left,
+        (State::Pending, _) if entry.detail.has_waited_long => Stage::Left,
+        (State::Pending, Some(Reason::Down)) => Stage::Waiting,
+        (State::Pending, Some(Reason::Queued)) => Stage::Waiting,
         (State::Pending, _) if entry.row.next_step.is_none() => Stage::Waiting,
         (State::Compliant, _) if entry.detail.is_meant_to_have_links => Stage::Done,
         // Under `Restore`, it still has a change of ours.
@@ -132,7 +136,9 @@ async fn look(client: &Client, args: &Args) -> Result<Overview, Error> {
     let scope = args.selection.scope(client.default_namespace());
     // The operator's reports make up for these, which the role `view` doesn't cover.
     let needless: Vec<_> = Resource::all()
-        .filter(|kind| matches!(kind, Resource::ClusterPolicy | Resource::Image) || kind.is_optional())
+        .filter(|kind| {
+            matches!(kind, Resource::ClusterPolicy | Resource::Image | Resource::DisruptionBudget) || kind.is_optional()
+        })
         .collect();
     let snapshot = overview::read_cluster(client, scope, Resource::WATCHED.into_iter(), &needless).await?;
     let mut overview = Overview::new(snapshot, &settings, &args.selection);

@@ -1,108 +1,96 @@
-//! Takes the baseline: how a workload's pods are doing just before our change.
+//! What a workload's earlier pods show of its program: how long it takes to start, and how often it exits meanwhile.
 
 use std::collections::BTreeMap;
 
-use super::{WorkloadPod, current};
-use crate::api::ledger::{Baseline, Failure, Restarting};
+use super::WorkloadPod;
+use super::pod::{HOUR_SECONDS, POD_START_SECONDS};
+use super::workload::{Health, nth_latest};
+use crate::api::ledger::{Baseline, Failure};
 use crate::inventory::container_status::ContainerStatus;
 use crate::inventory::image::ShortDigest;
 use crate::inventory::pod::Pod;
+use crate::inventory::workload::Workload;
 
-/// A restart counts as recent for this long.
-const LATELY_SECONDS: i64 = 3600;
-/// A restart this soon after its pod was made counts however long ago that was, since new pods will do the same.
-const POD_START_SECONDS: i64 = 300;
-/// A run this short is a failure to start, and says nothing about how long the program lasts.
-const FAILED_START_SECONDS: i64 = 1;
-/// A container that keeps crashing sooner than this is down, though it may be Ready for a moment each time.
-pub const SHORT_RUN_SECONDS: i64 = 10;
+/// A container that ran for longer than this had come up, so its exit was no part of its start.
+const FAILED_START_SECONDS: i64 = 60;
 /// These bound the size of a ledger entry.
 const MAX_CONTAINERS: usize = 8;
 const MAX_IMAGES: usize = 8;
 
-pub fn take(pods: &[WorkloadPod], now: i64) -> Baseline {
-    let mut by_name = BTreeMap::<_, Restarting>::new();
-    let mut steady = 0;
-    for WorkloadPod { pod, .. } in pods {
-        let mut is_steady = true;
-        for container in pod.containers() {
-            let Some(seen) = restarting(container, pod.created, now) else { continue };
-            is_steady = false;
-            // The worst of the pods is what the baseline records.
-            let worst = by_name.entry(&container.name).or_insert_with(|| seen.clone());
-            worst.crashed |= seen.crashed;
-            worst.runs_for = worst.runs_for.into_iter().chain(seen.runs_for).min();
-            worst.exits_at_start = worst.exits_at_start.max(seen.exits_at_start);
+/// `health` is that of the pods that are about to be replaced. `None` if there are none.
+pub fn take(workload: &Workload, health: &Health) -> Option<Box<Baseline>> {
+    let pods = || health.pods.iter().map(|one| one.pod.pod);
+    pods().next()?;
+    let mut exits_at_start = BTreeMap::<Box<str>, i32>::new();
+    for pod in pods() {
+        for container in
+            pod.containers().iter().filter(|container| container.is_ready && has_only_exited_at_start(container, pod))
+        {
+            // An init container ends once when it succeeds.
+            let exits = container.exit_count - i32::from(container.is_init);
+            let most = exits_at_start.entry(container.name.as_str().into()).or_default();
+            *most = exits.max(*most);
         }
-        steady += i32::from(is_steady);
     }
-    let ready = || pods.iter().filter(|pod| pod.pod.is_ready());
-    Baseline {
-        ready: ready().count() as i32,
-        unready: (pods.len() - ready().count()) as i32,
-        steady: if by_name.is_empty() { 0 } else { steady },
-        ready_for: ready().map(|pod| now - pod.pod.readiness_since).fold(0, i64::max),
-        restarting: by_name.into_values().take(MAX_CONTAINERS).collect(),
-        images: running_images(pods),
+    let (now, soak) = (health.judge.clock.now, health.judge.timing.lapse_seconds());
+    let unwell =
+        health.count(|one| one.is_failing() || (one.is_undecided() && one.pod.pod.readiness_since + soak <= now));
+    // The controller may already have taken a pod away. If any is unwell, that one may have been too.
+    let wanted = workload.status.desired.max(health.pods.len() as i32);
+    let missing = if unwell > 0 { wanted - health.pods.len() as i32 } else { 0 };
+    Some(Box::new(Baseline {
+        start_seconds: start_times(workload, pods()).max().unwrap_or(0) as i32,
+        exits_at_start: exits_at_start.into_iter().take(MAX_CONTAINERS).collect(),
+        unwell_percent: (100 * (unwell as u64 + missing as u64)).div_ceil(wanted as u64) as u8,
+        images: running_images(pods()),
+    }))
+}
+
+/// How many seconds each of these pods took to turn Ready, where that is known.
+pub fn start_times<'p>(workload: &Workload, pods: impl Iterator<Item = &'p Pod>) -> impl Iterator<Item = i64> {
+    // A pod that seems to have taken longer was most likely unready for a while later on.
+    let longest = HOUR_SECONDS.max(workload.status.startup_seconds.into());
+    pods.filter_map(|pod| pod.start_seconds).map(i64::from).filter(move |seconds| *seconds <= longest)
+}
+
+fn has_only_exited_at_start(container: &ContainerStatus, pod: &Pod) -> bool {
+    let start_time = pod.details.as_ref().map_or(pod.created, |details| details.start_time);
+    container.is_init
+        || container
+            .last_exit
+            .as_ref()
+            .is_some_and(|exit| exit.at <= start_time + POD_START_SECONDS && exit.ran_seconds <= FAILED_START_SECONDS)
+}
+
+impl Health<'_> {
+    /// When all its pods but `excused` will have gone an hour without a restart, other than as they started.
+    pub fn steady_at(&self, excused: usize) -> i64 {
+        let steady_at = |pod: &Pod, container: &ContainerStatus| match &container.last_exit {
+            Some(_) if has_only_exited_at_start(container, pod) => self.judge.recovers_at(container, pod),
+            exit => exit.as_ref().map(|exit| exit.at + HOUR_SECONDS),
+        };
+        let pods = self.pods.iter().filter(|one| one.is_running()).map(|one| one.pod.pod);
+        let times =
+            pods.filter_map(|pod| pod.containers().iter().filter_map(|container| steady_at(pod, container)).max());
+        nth_latest(times, excused).unwrap_or(0)
     }
 }
 
-/// Whether a baseline taken now would excuse a crash loop of short runs in every pod. That is so as an outage ends,
-/// and a change that broke the workload would then pass.
-pub fn would_excuse_an_outage(pods: &[WorkloadPod], now: i64) -> bool {
-    let is_short = |seen: Restarting| seen.crashed && seen.runs_for.is_some_and(|run| run < SHORT_RUN_SECONDS);
-    pods.iter().all(|pod| restarts_in(pod.pod, now).next().is_some())
-        && pods.iter().flat_map(|pod| restarts_in(pod.pod, now)).any(is_short)
+fn digests(pod: &Pod) -> impl Iterator<Item = u32> {
+    pod.origin.images.iter().map(|(_, ShortDigest(bits))| (bits >> 32) as u32)
 }
 
-fn restarts_in(pod: &Pod, now: i64) -> impl Iterator<Item = Restarting> {
-    pod.containers().iter().filter_map(move |container| restarting(container, pod.created, now))
-}
-
-/// Whether it was in a loop of short runs, and has now outlasted them. Such a loop is no habit of the program.
-fn has_come_up(container: &ContainerStatus, now: i64) -> bool {
-    container.has_looped
-        && container.crashes.iter().all(|crash| crash.ran_seconds < SHORT_RUN_SECONDS)
-        && container.running_since().is_some_and(|since| now - since >= SHORT_RUN_SECONDS)
-}
-
-fn restarting(container: &ContainerStatus, pod_created: i64, now: i64) -> Option<Restarting> {
-    let exit = container.last_exit.as_ref()?;
-    let name = container.name.as_str().into();
-    if container.is_init {
-        let exits_at_start = container.exit_count - i32::from(container.is_ready);
-        return Some(Restarting { container: name, crashed: true, runs_for: None, exits_at_start });
-    }
-    let was_at_start = (0..=POD_START_SECONDS).contains(&(exit.at - pod_created));
-    if !was_at_start && now - exit.at > LATELY_SECONDS {
-        return None;
-    }
-    let only_failed_to_start = exit.code != 0 && exit.ran_seconds <= FAILED_START_SECONDS && !container.has_looped;
-    let has_usual_run = !only_failed_to_start && !has_come_up(container, now);
-    Some(Restarting {
-        container: name,
-        crashed: !container.crashes.is_empty(),
-        runs_for: has_usual_run.then(|| container.longest_run(now)),
-        exits_at_start: if was_at_start { container.exit_count } else { 0 },
-    })
-}
-
-fn digests<'p>(pod: &WorkloadPod<'p>) -> impl Iterator<Item = u32> + use<'p> {
-    pod.pod.origin.images.iter().map(|(_, ShortDigest(bits))| (bits >> 32) as u32)
-}
-
-/// The images that these pods run.
-fn running_images(pods: &[WorkloadPod]) -> Vec<u32> {
-    let mut all: Vec<_> = pods.iter().flat_map(digests).collect();
+fn running_images<'p>(pods: impl Iterator<Item = &'p Pod>) -> Vec<u32> {
+    let mut all: Vec<_> = pods.flat_map(digests).collect();
     all.sort_unstable();
     all.dedup();
     if all.len() <= MAX_IMAGES { all } else { Vec::new() }
 }
 
 /// Adds to a failure that links may not be its cause, if the new pods run an image that the old ones didn't.
-pub fn note_other_image(failure: &mut Failure, baseline: Option<&Baseline>, pods: &[WorkloadPod]) {
-    let before = baseline.map_or(&[][..], |baseline| &baseline.images);
-    if !before.is_empty() && current(pods).flat_map(digests).any(|digest| !before.contains(&digest)) {
+pub fn note_other_image(failure: &mut Failure, baseline: &Baseline, pods: &[WorkloadPod]) {
+    let mut running = super::current(pods).flat_map(|one| digests(one.pod));
+    if !baseline.images.is_empty() && running.any(|digest| !baseline.images.contains(&digest)) {
         let detail = failure.detail.as_deref().unwrap_or("it failed");
         let note = "The new pods ran another image than the old ones, because a tag has moved, and an undo can't bring \
                     the old image back";

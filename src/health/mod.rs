@@ -1,15 +1,14 @@
 //! What pods say about their workloads. A template says what should run, and only pods say what does.
 //!
-//! This file sorts a namespace's pods by workload. `pod` judges one pod against the `baseline` from
-//! before our change, `verdict` judges a rollout, `probation` the time after it, and `jobs` a CronJob.
-//! `stuck` picks the pod of a StatefulSet that we must delete.
+//! This file sorts a namespace's pods by workload. `pod` is the one judge of a pod, `workload` counts its verdicts, and
+//! `baseline` has what earlier pods show of a program. `jobs` does for a CronJob what pods can't.
 
 pub mod baseline;
+pub mod clock;
+mod describe;
 pub mod jobs;
 pub mod pod;
-pub mod probation;
-pub mod stuck;
-pub mod verdict;
+pub mod workload;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -167,6 +166,6 @@ fn is_below_partition(workload: &Workload, pod_name: &str) -> bool {
 }
 
 /// The number at the end of the name of a StatefulSet's pod.
-fn ordinal(pod_name: &str) -> Option<i64> {
+pub fn ordinal(pod_name: &str) -> Option<i64> {
     pod_name.rsplit('-').next()?.parse().ok()
 }

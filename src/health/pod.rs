@@ -1,11 +1,13 @@
-//! How one pod is doing, given how its workload's pods were doing before our change.
+//! The one judge of a pod. `docs/safety.md` has the same rules as a table. Times are Unix seconds.
 
-use super::{WorkloadPod, current};
-use crate::api::ledger::{Baseline, Restarting};
-use crate::inventory::container_status::{CRASH_LOOP_EXITS, CRASH_LOOP_SECONDS, ContainerStatus, Exit};
+use super::clock::Clock;
+use crate::api::ledger::{Baseline, Timing};
+use crate::inventory::container_status::{ContainerStatus, Exit};
+use crate::inventory::pod::{Details, Pod};
+use crate::inventory::workload::Workload;
 
 /// The kubelet's reasons for a container that it can't create. Links can't cause any of them.
-const BLOCKED_REASONS: [&str; 6] = [
+pub(super) const BLOCKED_REASONS: [&str; 6] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -15,189 +17,168 @@ const BLOCKED_REASONS: [&str; 6] = [
 ];
 /// Its reasons for a container that the runtime could not start, as with `argument list too long`.
 const START_ERRORS: [&str; 2] = ["CreateContainerError", "RunContainerError"];
-/// No baseline makes us wait for more exits than this. The kubelet's backoff has by then taken five minutes.
-const MOST_EXITS_EXCUSED: i32 = 6;
+/// A pod that has no container after this long is waiting for its image or a volume.
+pub const CREATION_SECONDS: i64 = 60;
+/// An exit this soon after its pod started may be a habit of the program, as when it races its sidecar.
+pub(super) const POD_START_SECONDS: i64 = 300;
+/// Two exits that are further apart than this have nothing to do with each other.
+pub const HOUR_SECONDS: i64 = 3600;
+/// Time spent unready is added up over this many soaks.
+const SOAKS_ADDED_UP: i64 = 5;
+/// The longest that the kubelet waits before it starts a container again.
+const LONGEST_BACKOFF_SECONDS: i64 = 300;
 
-/// Which restarts of a workload's pods are put up with, because the baseline shows that it always had them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Condition<'a> {
+    /// It is on a lost node, or has failed and been replaced. A pod that is terminating has no record at all.
+    Gone,
+    /// It can't run, for a reason that links can't cause.
+    Blocked,
+    Failing(Symptom<'a>),
+    /// It has not been Ready since it was made, or since its one restart.
+    Starting,
+    /// It was Ready, and has not been unready for long enough to be failing.
+    Lapsing,
+    Good,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Symptom<'a> {
+    KeepsEnding(&'a ContainerStatus),
+    /// The runtime can't start a container.
+    CantStart,
+    Failed,
+    Unready,
+    OutOfTime,
+}
+
+/// What a workload's pods are judged by.
 #[derive(Clone, Copy)]
-pub struct Tolerance<'a> {
-    /// With none, nothing is excused but an exit with code 0.
-    pub baseline: Option<&'a Baseline>,
-    /// Unix seconds.
-    pub now: i64,
+pub struct Judge<'a> {
+    pub clock: Clock<'a>,
+    pub timing: Timing,
+    /// How long a pod may take to turn Ready.
+    pub start_seconds: i64,
+    pub baseline: &'a Baseline,
+    /// How many pods the workload wants, if it is of a kind that says.
+    pub wanted: Option<usize>,
 }
 
-impl<'a> Tolerance<'a> {
-    /// The tolerance for a workload's pods. A baseline in which only some pods were restarting explains nothing
-    /// once a larger share of the new ones is in a crash loop.
-    pub fn for_pods(pods: &[WorkloadPod], baseline: Option<&'a Baseline>, now: i64) -> Self {
-        let strict = Self { baseline: None, now };
-        let looping = || current(pods).filter(|pod| strict.unexplained_crash_loop(pod).is_some()).count();
-        let is_worse = |baseline: &Baseline| {
-            !baseline.restarting.is_empty() && looping() > baseline.loops_explained(current(pods).count())
+impl<'a> Judge<'a> {
+    pub fn new(workload: &Workload, timing: Timing, baseline: &'a Baseline, clock: Clock<'a>) -> Self {
+        let allowed =
+            [timing.deadline_seconds, workload.status.startup_seconds, baseline.start_seconds.saturating_mul(2)];
+        let wanted = workload.kind.has_revisions().then_some(workload.status.desired as usize);
+        Self { clock, timing, start_seconds: allowed.into_iter().fold(0, i32::max).into(), baseline, wanted }
+    }
+
+    /// The pod's condition, and when that may change though the pod doesn't.
+    pub fn judge<'p>(&self, pod: &'p Pod) -> (Condition<'p>, Option<i64>) {
+        let Some(details) = pod.details.as_deref() else { return (Condition::Good, None) };
+        let now = self.clock.now;
+        if pod.is_on_lost_node() {
+            return (Condition::Gone, None);
+        }
+        if details.unscheduled.is_some() || is_waiting_for(pod, &BLOCKED_REASONS) {
+            return (Condition::Blocked, None);
+        }
+        if pod.has_ended() {
+            return (Condition::Failing(Symptom::Failed), None);
+        }
+        for container in pod.containers().iter().filter(|container| self.has_ended_twice(container, details)) {
+            let recovers_at = self.recovers_at(container, pod);
+            if recovers_at.is_none_or(|time| now < time) {
+                return (Condition::Failing(Symptom::KeepsEnding(container)), recovers_at);
+            }
+        }
+        if pod.is_ready() || pod.lapsing_since().is_some() {
+            return self.judge_readiness(pod, details);
+        }
+
+        let running_since = pod.restarted_at().or(details.first_run_at);
+        let (seconds, overdue) = match running_since {
+            _ if is_waiting_for(pod, &START_ERRORS) => {
+                (self.timing.lapse_seconds(), Condition::Failing(Symptom::CantStart))
+            }
+            Some(_) => (self.start_seconds, Condition::Failing(Symptom::OutOfTime)),
+            None => (CREATION_SECONDS, Condition::Blocked),
         };
-        Self { baseline: baseline.filter(|baseline| !is_worse(baseline)), now }
+        let deadline = self.clock.deadline(running_since.unwrap_or(details.start_time), seconds);
+        if now < deadline { (Condition::Starting, Some(deadline)) } else { (overdue, None) }
     }
 
-    /// How many pods may be unready without that being worse than before.
-    pub fn unready_before(&self) -> usize {
-        self.baseline.map_or(0, |baseline| baseline.unready.max(0) as usize)
-    }
-
-    /// How a container of the pod has crashed, if the baseline doesn't explain it. Crashes before `since` are left out.
-    pub fn unexplained_crash(&self, pod: &WorkloadPod, since: i64) -> Option<String> {
-        pod.pod.containers().iter().find_map(|container| {
-            let crash = container.crashes.last().filter(|crash| crash.at >= since)?;
-            // One crash proves nothing of an init container, which may be made to retry, or of one that crashed before.
-            let needs_loop = container.is_init || self.crashed_before(container).is_some();
-            (!needs_loop || self.is_unexplained_loop(container)).then(|| describe_exit(pod, container, crash))
-        })
-    }
-
-    /// How the pod is in a crash loop now, if the baseline doesn't explain it.
-    pub fn unexplained_crash_loop(&self, pod: &WorkloadPod) -> Option<String> {
-        pod.pod.containers().iter().find_map(|container| {
-            let crash = container.crashes.last()?;
-            let is_over = container.is_ready && steady_at(container).is_some_and(|time| time <= self.now);
-            (!is_over && self.is_unexplained_loop(container))
-                .then(|| format!("{}, and is in a crash loop", describe_exit(pod, container, crash)))
-        })
-    }
-
-    fn crashed_before(&self, container: &ContainerStatus) -> Option<&Restarting> {
-        self.baseline?.of_container(&container.name).filter(|before| before.crashed)
-    }
-
-    fn is_unexplained_loop(&self, container: &ContainerStatus) -> bool {
-        if !container.has_looped || (container.is_init && container.is_ready) {
-            return false;
+    /// With a soak of 60 s, a pod that is unready for 25 s of each minute is failing 10 s into its third lapse.
+    fn judge_readiness(&self, pod: &Pod, details: &Details) -> (Condition<'static>, Option<i64>) {
+        /// How often a pod is looked at again while its lapses grow old.
+        const LOOK_AGAIN_SECONDS: i64 = 10;
+        let (now, allowed) = (self.clock.now, self.timing.lapse_seconds());
+        let lapses = details.lapses.iter().cloned().chain(pod.lapsing_since().map(|since| since..now));
+        let counted_from = now - SOAKS_ADDED_UP * allowed;
+        let unready: i64 = lapses.map(|lapse| self.clock.seconds_in(lapse.start.max(counted_from)..lapse.end)).sum();
+        let deadline = self.clock.deadline(now, allowed - unready);
+        match (deadline <= now, pod.is_ready()) {
+            (true, true) => (Condition::Failing(Symptom::Unready), Some(now + LOOK_AGAIN_SECONDS)),
+            (true, false) => (Condition::Failing(Symptom::Unready), None),
+            (false, true) => (Condition::Good, None),
+            (false, false) => (Condition::Lapsing, Some(deadline)),
         }
-        let Some(before) = self.crashed_before(container) else { return true };
-        let excused_exits =
-            before.exits_at_start.saturating_add(1).clamp(CRASH_LOOP_EXITS as i32 - 1, MOST_EXITS_EXCUSED);
-        container.exit_count > excused_exits && !self.lasts_about(container, before.runs_for)
     }
 
-    /// Whether it runs for at least half as long. The clock counts whole seconds, so one is allowed for.
-    fn lasts_about(&self, container: &ContainerStatus, seconds: Option<i64>) -> bool {
-        seconds.is_some_and(|seconds| container.longest_run(self.now) * 2 + 1 >= seconds)
+    /// The run that ended last began after the exit before it, so its length says how far apart the two were.
+    fn has_ended_twice(&self, container: &ContainerStatus, details: &Details) -> bool {
+        let is_recent = container.last_exit.as_ref().is_some_and(|exit| exit.ran_seconds < HOUR_SECONDS);
+        is_recent && self.unexcused_exits(container, details) >= 2
     }
 
-    /// Whether the container exits no more often than it did before, and in no worse a way.
-    fn exits_as_before(&self, container: &ContainerStatus) -> bool {
-        let Some(exit) = container.last_exit.as_ref().filter(|_| !container.is_init) else { return false };
-        if exit.code != 0 {
-            return self.crashed_before(container).is_some_and(|before| self.lasts_about(container, before.runs_for));
+    /// Leaves out its exits up to a reboot of its node, and as many at the start as the earlier pods had.
+    fn unexcused_exits(&self, container: &ContainerStatus, details: &Details) -> i32 {
+        let is_done = |exit: &&Exit| container.is_init && exit.code == 0;
+        let Some(exit) = container.last_exit.as_ref().filter(|exit| !is_done(exit)) else { return 0 };
+        let (started, before_reboot) =
+            container.last_reboot.map_or((details.start_time, 0), |reboot| (reboot.at, reboot.exit_count));
+        let may_be_habit = container.is_init || exit.at - exit.ran_seconds <= started + POD_START_SECONDS;
+        let habit = self.baseline.exits_at_start.get(container.name.as_str()).filter(|_| may_be_habit);
+        (container.exit_count - before_reboot).saturating_sub(habit.copied().unwrap_or(0))
+    }
+
+    /// A program that crashes five minutes after each start looks well for most of its life. So it has recovered only
+    /// once it has run for ten.
+    pub(super) fn recovers_at(&self, container: &ContainerStatus, pod: &Pod) -> Option<i64> {
+        const AT_LEAST_SECONDS: i64 = 10;
+        let ran = container.last_exit.as_ref()?.ran_seconds;
+        let seconds = (2 * ran).max(self.timing.recovery_seconds()).clamp(AT_LEAST_SECONDS, HOUR_SECONDS);
+        let has_been_ready = container.is_ready || pod.lapsing_since().is_some();
+        Some(container.running_since().filter(|_| has_been_ready)? + seconds)
+    }
+
+    /// When a container of the pod last ended, other than by habit or with its node.
+    pub fn last_restart(&self, pod: &Pod) -> Option<i64> {
+        let details = pod.details.as_deref()?;
+        let restarted = pod.containers().iter().filter(|container| self.unexcused_exits(container, details) > 0);
+        restarted.filter_map(|container| Some(container.last_exit.as_ref()?.at)).max()
+    }
+
+    /// Until when the pod last had trouble that could yet prove to be a failure: a restart, or a lapse.
+    pub fn troubled_until(&self, pod: &Pod) -> Option<i64> {
+        let has_lapsed = pod.lapsing_since().is_some() || !pod.details.as_ref()?.lapses.is_empty();
+        let until = if pod.is_ready() { pod.readiness_since } else { self.clock.now };
+        (has_lapsed || self.last_restart(pod).is_some()).then_some(until)
+    }
+}
+
+impl Symptom<'_> {
+    /// The earliest that it can have begun.
+    pub fn began_at(self, pod: &Pod) -> i64 {
+        match self {
+            Self::KeepsEnding(ContainerStatus { last_exit: Some(exit), exit_count, .. }) => {
+                exit.at - i64::from(exit_count - 1) * (LONGEST_BACKOFF_SECONDS + exit.ran_seconds)
+            }
+            Self::Failed => pod.created,
+            _ => pod.readiness_since,
         }
-        // A server that now ends at once is as broken as one that crashes, whatever its code.
-        self.baseline.is_none_or(|baseline| {
-            let runs_for = baseline.of_container(&container.name).and_then(|before| before.runs_for);
-            self.lasts_about(container, runs_for.or(Some(baseline.ready_for)))
-        })
-    }
-
-    /// Whether the pod is unready only for a restart of the kind that its workload always had.
-    /// A container has `start_seconds` to become ready again once it runs.
-    pub fn is_restarting_as_before(&self, pod: &WorkloadPod, start_seconds: i64) -> bool {
-        let mut unready = pod.pod.containers().iter().filter(|container| !container.is_ready).peekable();
-        let is_excused = |container: &ContainerStatus| {
-            self.exits_as_before(container)
-                && container.running_since().is_none_or(|since| self.now < since + start_seconds)
-        };
-        !pod.pod.is_ready() && !pod.pod.has_ended() && unready.peek().is_some() && unready.all(is_excused)
-    }
-
-    /// When the pod will have been well for long enough to call it recovered, if it stays ready.
-    pub fn recovered_at(&self, pod: &WorkloadPod, ready_seconds: i64) -> Option<i64> {
-        if !pod.pod.is_ready() {
-            return None;
-        }
-        let restarted = || pod.pod.containers().iter().filter(|container| !container.is_init);
-        if restarted().next().is_some() && restarted().all(|container| self.exits_as_before(container)) {
-            return Some(self.now);
-        }
-        Some(restarted().filter_map(steady_at).fold(pod.pod.readiness_since + ready_seconds, i64::max))
     }
 }
 
-/// When a running container will have lasted twice as long as before its last crash. One that crashes two
-/// minutes after each start looks well for most of its life.
-fn steady_at(container: &ContainerStatus) -> Option<i64> {
-    const AT_LEAST_SECONDS: i64 = 10;
-    let ran = container.crashes.last().map_or(0, |crash| crash.ran_seconds);
-    Some(container.running_since()? + (2 * ran).clamp(AT_LEAST_SECONDS, CRASH_LOOP_SECONDS))
-}
-
-fn describe_exit(pod: &WorkloadPod, container: &ContainerStatus, exit: &Exit) -> String {
-    let reason = if exit.reason.is_empty() { "no reason given" } else { &exit.reason };
-    format!("container {} of pod {} exited with code {} ({reason})", container.name, pod.name, exit.code)
-}
-
-/// Why an unready pod can't start, if that is something that links can't cause.
-pub fn blocked_by(pod: &WorkloadPod) -> Option<String> {
-    let (name, details) = (pod.name, pod.pod.details.as_ref().filter(|_| !pod.pod.is_ready())?);
-    if let Some(cause) = &details.unscheduled {
-        return Some(format!("pod {name} is {cause}"));
-    }
-    if let Some(waiting) = waiting_for(pod, &BLOCKED_REASONS) {
-        return Some(waiting);
-    }
-    let has_never_run = !details.has_started && waiting_for(pod, &START_ERRORS).is_none();
-    if has_never_run {
-        return Some(format!("no container of pod {name} has been created yet; the pod's Events say why"));
-    }
-    // When a node stops reporting, its pods are marked unready, and their containers' statuses stay as they were.
-    let has_own_cause = pod.pod.has_ended()
-        || details.closed_readiness_gate.is_some()
-        || details.containers.iter().any(|container| !container.is_ready);
-    (!has_own_cause).then(|| format!("pod {name} is unready though its containers are ready, as when its node is lost"))
-}
-
-/// Whether the scheduler or the kubelet says that the pod can't start. One that is only slow to is not meant.
-pub fn is_unable_to_start(pod: &WorkloadPod) -> bool {
-    let is_unscheduled = pod.pod.details.as_ref().is_some_and(|details| details.unscheduled.is_some());
-    is_unscheduled || waiting_for(pod, &BLOCKED_REASONS).is_some() || waiting_for(pod, &START_ERRORS).is_some()
-}
-
-/// Whether the container is unready, and is in a crash loop or can't be started by the runtime.
-pub fn keeps_failing(container: &ContainerStatus) -> bool {
-    let cant_be_started = container.waiting_reason().is_some_and(|reason| START_ERRORS.contains(&reason));
-    !container.is_ready && (container.has_looped || cant_be_started)
-}
-
-fn waiting_for(pod: &WorkloadPod, reasons: &[&str]) -> Option<String> {
-    pod.pod.containers().iter().find_map(|container| {
-        let reason = container.waiting_reason().filter(|reason| reasons.contains(reason))?;
-        Some(format!("container {} of pod {} is waiting: {reason}", container.name, pod.name))
-    })
-}
-
-/// Why a pod that is not blocked is unready.
-pub fn why_unready(pod: &WorkloadPod) -> String {
-    if let Some(waiting) = waiting_for(pod, &START_ERRORS) {
-        return waiting;
-    }
-    let (name, details) = (pod.name, pod.pod.details.as_deref());
-    if let Some(container) = pod.pod.containers().iter().find(|container| !container.is_ready) {
-        return match &container.last_exit {
-            Some(exit) => describe_exit(pod, container, exit),
-            None => format!("container {} of pod {name} is not ready", container.name),
-        };
-    }
-    match details.and_then(|details| details.closed_readiness_gate.as_ref()) {
-        Some(gate) => format!("readiness gate {gate} of pod {name} is not true"),
-        None => format!("pod {name} is not ready"),
-    }
-}
-
-/// How the pod is failing at this moment, whatever the cause.
-pub fn failing_now(pod: &WorkloadPod, now: i64) -> Option<String> {
-    let has_just_crashed = || {
-        pod.pod.containers().iter().find_map(|container| {
-            let exit = container.last_exit.as_ref().filter(|exit| exit.code != 0 && !container.is_ready)?;
-            Some(describe_exit(pod, container, exit))
-        })
-    };
-    let tolerance = Tolerance { baseline: None, now };
-    tolerance.unexplained_crash_loop(pod).or_else(has_just_crashed).or_else(|| waiting_for(pod, &START_ERRORS))
+fn is_waiting_for(pod: &Pod, reasons: &[&str]) -> bool {
+    pod.containers().iter().filter_map(ContainerStatus::waiting_reason).any(|reason| reasons.contains(&reason))
 }

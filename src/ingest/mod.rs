@@ -15,6 +15,7 @@ use crate::api::finding::Finding;
 use crate::api::image::ImageResult;
 use crate::api::policy::{Kind, PolicySpec};
 use crate::checks::fields::{self, Notes};
+use crate::inventory::budget::{BudgetObject, DisruptionBudget};
 use crate::inventory::config_map::{ConfigMap, ConfigMapObject};
 use crate::inventory::custom_resources::{Policy, PolicyObject, Report, ReportObject};
 use crate::inventory::image::Image;
@@ -111,7 +112,6 @@ pub fn ingest_with<'de, D: Deserializer<'de>>(
             let record = NamespaceMeta {
                 uid: meta.uid.clone(),
                 labels: Labels::new(&meta.labels),
-                created: meta.created(),
                 deleting: meta.deletion_timestamp.is_some(),
                 has_brake: meta.annotation(BRAKE) == Some("true"),
                 ignored_rules: meta.ignored_rules(),
@@ -124,6 +124,11 @@ pub fn ingest_with<'de, D: Deserializer<'de>>(
             let linked = LinkedService::new(&metadata.name, &spec);
             let ignored_rules = metadata.ignored_rules();
             (metadata, Record::Service(linked, found.into(), ignored_rules))
+        }
+        Resource::DisruptionBudget => {
+            let object = BudgetObject::deserialize(object)?;
+            let record = Record::DisruptionBudget(DisruptionBudget::new(&object));
+            (object.metadata, record)
         }
         Resource::ConfigMap => {
             let mut object = ConfigMapObject::deserialize(object)?;

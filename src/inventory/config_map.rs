@@ -80,6 +80,8 @@ pub struct ConfigMap {
     text_keys: Arc<[Str]>,
     /// The keys whose values have link-shaped words, sorted by name.
     keys_with_words: Arc<[Key]>,
+    /// When its data was last written, in Unix seconds. It is 0 in a manifest.
+    pub written_at: i64,
     /// If this is set, nothing was kept.
     pub past_limit: Option<Limit>,
 }
@@ -99,7 +101,8 @@ impl ConfigMap {
             .binary_data
             .iter()
             .map(|(name, encoded)| (name.clone(), ValueWords::new(&decode_binary_data(encoded))));
-        Self::of_values(text_keys, std::mem::take(&mut object.data).into_iter().chain(in_binary))
+        let map = Self::of_values(text_keys, std::mem::take(&mut object.data).into_iter().chain(in_binary));
+        Self { written_at: object.metadata.data_written_at(), ..map }
     }
 
     /// A value that is not text, or not base64, has no words: an encrypted Secret is no error.
@@ -136,8 +139,12 @@ impl ConfigMap {
             key.is_lone_script = key.name.ends_with(SCRIPT_EXTENSION) && !is_mentioned;
         }
         keys.sort_by(|a, b| a.name.cmp(&b.name));
-        let map = Self { text_keys, keys_with_words: keys.into(), past_limit: None };
+        let map = Self { text_keys, keys_with_words: keys.into(), written_at: 0, past_limit: None };
         if map.heap_bytes() > OBJECT_BYTES { Self::stub(Limit::Object) } else { map }
+    }
+
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        Self { written_at: other.written_at, ..self.clone() } == *other
     }
 
     pub fn has_keys(&self) -> bool {
@@ -149,7 +156,7 @@ impl ConfigMap {
     }
 
     pub fn stub(limit: Limit) -> Self {
-        Self { text_keys: Arc::default(), keys_with_words: Arc::default(), past_limit: Some(limit) }
+        Self { text_keys: Arc::default(), keys_with_words: Arc::default(), written_at: 0, past_limit: Some(limit) }
     }
 
     pub fn heap_bytes(&self) -> usize {

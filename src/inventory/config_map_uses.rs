@@ -23,6 +23,8 @@ pub struct ConfigMapUse {
     pub path: Str,
     pub presence: Presence,
     pub access: Access,
+    /// The container sees a change only when it starts again: it has the keys as variables, or by `subPath`.
+    pub is_read_at_start: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -165,8 +167,9 @@ impl Uses<'_> {
     ) -> Result<(), Limit> {
         let presence = if source.optional == Some(true) { Presence::Optional } else { Presence::Required };
         let keys = keys.into_iter().map(Into::into).collect();
-        let used =
-            ConfigMapUse { kind: self.kind, name: source.name.into(), keys, path: path.clone(), presence, access };
+        let (name, path, is_read_at_start) =
+            (source.name.into(), path.clone(), !matches!(access, Access::Files { .. }));
+        let used = ConfigMapUse { kind: self.kind, name, keys, path, presence, access, is_read_at_start };
         *self.bytes += size_of::<ConfigMapUse>() + used.heap_bytes();
         self.list.push(used);
         if *self.bytes > OBJECT_BYTES { Err(Limit::Object) } else { Ok(()) }
@@ -239,7 +242,11 @@ impl<'a> UseFinder<'a> {
             if let Some(sources) = self.volumes.get(mount.name.as_str())
                 && seen.insert((&mount.name, mounted_file(mount)))
             {
+                let first = uses.list.len();
                 uses.add_mount(sources, mount, &used, &format_compact!("volumeMounts[{index}]"))?;
+                let has_sub_path =
+                    [&mount.sub_path, &mount.sub_path_expr].into_iter().flatten().any(|path| !path.is_empty());
+                uses.list[first..].iter_mut().for_each(|used| used.is_read_at_start = has_sub_path);
             }
         }
         Ok(uses.list)

@@ -1,5 +1,6 @@
 //! Compact records of what a cluster or a set of manifests holds, by namespace. Pure.
 
+pub mod budget;
 pub mod config_map;
 pub mod config_map_uses;
 pub mod container_status;
@@ -15,6 +16,7 @@ pub mod pod;
 pub mod pod_object;
 mod record;
 pub mod resource;
+pub mod restart;
 pub mod rollout;
 pub mod template;
 pub mod template_hash;
@@ -24,6 +26,7 @@ pub mod workload;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use self::budget::DisruptionBudget;
 use self::config_map::ConfigMap;
 use self::config_map_uses::SourceKind;
 use self::custom_resources::{Policy, Report};
@@ -71,8 +74,6 @@ impl Labels {
 pub struct NamespaceMeta {
     pub uid: Str,
     pub labels: Labels,
-    /// Unix seconds.
-    pub created: i64,
     pub deleting: bool,
     /// It has the brake's annotation, which counts only on the operator's own Namespace.
     pub has_brake: bool,
@@ -89,6 +90,7 @@ pub struct Namespace {
     pub pods: BTreeMap<Str, Pod>,
     pub replica_sets: BTreeMap<Str, ReplicaSet>,
     pub cron_job_runs: BTreeMap<Str, CronJobRun>,
+    pub budgets: BTreeMap<Str, DisruptionBudget>,
     pub config_maps: BTreeMap<Str, ConfigMap>,
     /// The names of the ConfigMaps that have link-shaped words, by their hashes.
     config_maps_by_hash: BTreeSet<(u32, Str)>,
@@ -138,7 +140,15 @@ impl Namespace {
         } else {
             self.config_maps_by_hash.remove(&by_hash);
         }
-        put(&mut self.config_maps, name, map)
+        // Some ConfigMaps are written every few seconds. The time of that matters only to a workload that uses one.
+        let last = self.config_maps.get(&name);
+        let is_only_written = last.zip(map.as_ref()).is_some_and(|(last, map)| last.has_same_content(map));
+        let is_used = || {
+            let mut uses = self.workloads.values().flat_map(|workload| workload.template.config_maps_read_at_start());
+            uses.any(|used| *used == name)
+        };
+        let matters = !is_only_written || is_used();
+        put(&mut self.config_maps, name, map) && matters
     }
 
     /// What was found in the image that containers name so.
@@ -188,6 +198,7 @@ impl Namespace {
             Resource::Workload(Kind::Job) => workloads(Kind::Job).chain(self.cron_job_runs.keys()).collect(),
             Resource::Workload(kind) => workloads(kind).collect(),
             Resource::ReplicaSet => self.replica_sets.keys().collect(),
+            Resource::DisruptionBudget => self.budgets.keys().collect(),
             Resource::ConfigMap => self.config_maps.keys().collect(),
             Resource::Policy => self.policies.keys().collect(),
             Resource::Image => self.images.keys().collect(),
@@ -202,6 +213,7 @@ impl Namespace {
     fn is_empty(&self) -> bool {
         let no_services = self.links.is_empty() && self.unlinked.is_empty();
         let no_others = self.workloads.is_empty()
+            && self.budgets.is_empty()
             && self.config_maps.is_empty()
             && self.secrets.is_empty()
             && self.other_workloads.is_empty()
@@ -329,8 +341,7 @@ impl Inventory {
                 }
                 let key = (workload.kind, name);
                 let last = namespace.workloads.get(&key).filter(|last| last.uid == workload.uid);
-                let spec_changed = last.is_none_or(|last| last.generation != workload.generation);
-                workload.status.carry_clocks_from(last.map(|last| &last.status), spec_changed, now);
+                workload.carry_clocks_from(last.map(AsRef::as_ref), now);
                 put(&mut namespace.workloads, key, Some(workload.into()))
             }
             Record::Pod { pod, workload } => {
@@ -345,6 +356,7 @@ impl Inventory {
                 namespace.workloads.remove(&(Kind::Job, name.clone()));
                 put(&mut namespace.cron_job_runs, name, Some(run))
             }
+            Record::DisruptionBudget(budget) => put(&mut namespace.budgets, name, budget),
             Record::ConfigMap(map) => namespace.set_config_map(name, Some(map)),
             Record::Secret(secret) => put(&mut namespace.secrets, name, Some(secret)),
             Record::Other(workloads, findings) => {
@@ -391,6 +403,9 @@ impl Inventory {
             }
             Resource::ReplicaSet => {
                 namespace.replica_sets.remove(name);
+            }
+            Resource::DisruptionBudget => {
+                namespace.budgets.remove(name);
             }
             Resource::Namespace => namespace.meta = None,
             Resource::Service => {

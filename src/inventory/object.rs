@@ -49,6 +49,13 @@ impl Meta {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
+    /// Its controller, or else a custom resource that owns it. An operator may put back what it owns, and not say that
+    /// it controls it.
+    pub fn managing_owner(&self) -> Option<&Owner> {
+        let is_custom = |owner: &&Owner| owner.api_version.contains('.') && !owner.api_version.starts_with("rbac.");
+        self.controller().or_else(|| self.owner_references.iter().find(is_custom))
+    }
+
     /// Whether the API server holds the object. A manifest, or an object that is being created, has no uid.
     pub fn is_stored(&self) -> bool {
         !self.uid.is_empty()
@@ -61,8 +68,14 @@ impl Meta {
 
     /// Unix seconds. Zero in a manifest.
     pub fn created(&self) -> i64 {
-        let time = self.creation_timestamp.as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok());
-        time.map_or(0, jiff::Timestamp::as_second)
+        unix_seconds(&self.creation_timestamp)
+    }
+
+    /// The last time that someone who manages a key of this ConfigMap wrote to it, in Unix seconds.
+    pub fn data_written_at(&self) -> i64 {
+        let writers =
+            self.managed_fields.iter().filter(|entry| entry.owns("\"f:data\"") || entry.owns("\"f:binaryData\""));
+        writers.map(|entry| unix_seconds(&entry.time)).fold(self.created(), i64::max)
     }
 
     /// An object that is yet to be created may have only the start of a name.
@@ -100,6 +113,10 @@ pub struct Owner {
     pub controller: bool,
 }
 
+fn unix_seconds(time: &Value) -> i64 {
+    time.as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok()).map_or(0, jiff::Timestamp::as_second)
+}
+
 fn clipped<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Str, D::Error> {
     Str::deserialize(deserializer).map(|text| clip(&text))
 }
@@ -121,17 +138,22 @@ impl Owner {
 pub struct Manager {
     pub manager: Str,
     pub operation: Str,
+    time: Value,
     /// This stays unparsed, because it is most of an object and we only search it for one field.
     fields_v1: Option<Box<RawValue>>,
 }
 
 impl Manager {
+    fn owns(&self, field: &str) -> bool {
+        self.fields_v1.as_ref().is_some_and(|fields| fields.get().contains(field))
+    }
+
     pub fn owns_annotation(&self) -> bool {
-        self.fields_v1.as_ref().is_some_and(|fields| fields.get().contains(crate::api::CHANGED))
+        self.owns(crate::api::CHANGED)
     }
 
     pub fn owns_links(&self) -> bool {
-        self.fields_v1.as_ref().is_some_and(|fields| fields.get().contains("\"f:enableServiceLinks\""))
+        self.owns("\"f:enableServiceLinks\"")
     }
 }
 
@@ -174,7 +196,7 @@ pub struct JobTemplate {
 #[serde(rename_all = "camelCase", default)]
 pub struct Strategy {
     pub r#type: Str,
-    pub rolling_update: RollingUpdate,
+    pub rolling_update: Option<RollingUpdate>,
 }
 
 #[derive(Deserialize, Default)]
@@ -196,12 +218,15 @@ pub struct WorkloadStatus {
     #[serde(alias = "numberAvailable")]
     pub available_replicas: i32,
     pub desired_number_scheduled: Option<i32>,
+    pub number_misscheduled: i32,
+    pub current_revision: Option<Str>,
     pub update_revision: Option<Str>,
     pub conditions: Vec<StatusCondition>,
     /// How many of a Job's pods have failed.
     pub failed: i32,
     /// A CronJob's running Jobs. In a Job this is a number.
     pub active: Value,
+    pub completion_time: Option<Time>,
     pub last_schedule_time: Option<Time>,
     pub last_successful_time: Option<Time>,
 }

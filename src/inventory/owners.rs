@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Namespace;
 use super::object::{Meta, Owner, WorkloadObject};
+use super::pod_object::seconds;
 use super::resource::Resource;
 use super::rollout::{DEPLOYMENT_REVISION, Ending};
 use super::workload::Workload;
@@ -87,6 +88,8 @@ pub struct CronJobRun {
     pub created: i64,
     pub has_links: bool,
     pub ending: Option<Ending>,
+    /// When it succeeded, if it has.
+    pub ended_at: i64,
     pub failed_pods: i32,
 }
 
@@ -100,6 +103,7 @@ impl CronJobRun {
             created: meta.created(),
             has_links: object.spec.template.spec.as_ref().is_none_or(|spec| spec.enable_service_links != Some(false)),
             ending: Ending::of_job(&object.status),
+            ended_at: seconds(&object.status.completion_time).unwrap_or(meta.created()),
             failed_pods: object.status.failed,
         })
     }

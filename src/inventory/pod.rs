@@ -3,19 +3,25 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::container_status::{ContainerState, ContainerStatus};
+use super::container_status::ContainerStatus;
 use super::image::ShortDigest;
 use super::limits::LIST_ENTRIES;
 use super::owners::Controller;
-use super::pod_object::{PodObject, seconds};
+use super::pod_object::{ContainerStatusObject, PodObject, seconds};
+use super::restart::forbids_disruption;
 use super::workload::Workload;
 use crate::api;
+use crate::api::policy::Kind;
 use crate::links::Str;
 
 /// How much is kept of the scheduler's message.
 const MESSAGE_CHARS: usize = 200;
+const MOST_LAPSES: usize = 32;
+/// Two times that the kubelet takes in one go may be this far apart.
+const ROUNDING_SECONDS: i64 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -24,7 +30,12 @@ pub struct Pod {
     pub readiness: Readiness,
     /// When its `Ready` condition last changed.
     pub readiness_since: i64,
-    /// `None` for a pod that is ready and has never restarted, as most are.
+    /// How long it took to turn Ready, once it has. After a lapse that we didn't see, this is too long.
+    pub start_seconds: Option<u16>,
+    /// How long after it was made its containers read their environment, at the least.
+    running_after_seconds: u16,
+    pub forbids_disruption: bool,
+    /// `None` for a pod that is ready and has never restarted or lapsed, as most are.
     pub details: Option<Box<Details>>,
 }
 
@@ -50,7 +61,7 @@ pub enum Readiness {
     NotYet,
     Ready,
     NoLonger,
-    /// A container crashed, and the pod restarts none. Such a pod is kept only if our webhook changed it.
+    /// A container crashed, and the pod restarts none.
     Failed,
 }
 
@@ -59,8 +70,12 @@ pub struct Details {
     pub uid: Str,
     /// Those that are unready or have restarted, init containers first.
     pub containers: Box<[ContainerStatus]>,
-    /// Whether any of its containers has run.
-    pub has_started: bool,
+    /// When its kubelet first saw it, or else when it was made.
+    pub start_time: i64,
+    /// When the earliest of its containers' present runs began. `None` if none has begun.
+    pub first_run_at: Option<i64>,
+    /// The latest times in which we saw it unready with no restart, after it had been Ready.
+    pub lapses: Vec<Range<i64>>,
     /// Why the scheduler has found no node for it.
     pub unscheduled: Option<Box<str>>,
     pub closed_readiness_gate: Option<Str>,
@@ -69,6 +84,22 @@ pub struct Details {
 impl Pod {
     /// `None` for a pod that has ended or is on its way out, since it says nothing about its template.
     pub fn new(object: &PodObject, controller: Controller, spec: Option<Box<Workload>>) -> Option<Self> {
+        // The Job that a failed pod belongs to says how it went, and a pod with links is not ours to blame.
+        let is_worth_keeping = |pod: &Self| {
+            let origin = &pod.origin;
+            !pod.has_ended()
+                || origin.is_changed_by_us
+                || (!origin.has_links && is_replaced_when_it_fails(&origin.controller))
+        };
+        Self::read(object, controller, spec).filter(is_worth_keeping)
+    }
+
+    /// The same, but a pod that has failed is always kept.
+    pub fn with_any_failure(object: &PodObject) -> Option<Self> {
+        Self::read(object, Controller::of_pod(&object.metadata), None)
+    }
+
+    fn read(object: &PodObject, controller: Controller, spec: Option<Box<Workload>>) -> Option<Self> {
         let PodObject { metadata: meta, status, .. } = object;
         let has_links = object.spec.enable_service_links != Some(false);
         let is_changed_by_us = !has_links && meta.annotation(api::CHANGED).is_some();
@@ -77,10 +108,20 @@ impl Pod {
         if meta.deletion_timestamp.is_some() || is_evicted {
             return None;
         }
+        let created = meta.created();
+        // When a node is lost, only `Ready` turns false. `ContainersReady` says when the containers did.
+        let unready_containers = status.condition("ContainersReady").filter(|condition| condition.status == "False");
+        let changes = status.condition("Ready").into_iter().chain(unready_containers);
+        let readiness_since = changes.filter_map(|condition| seconds(&condition.last_transition_time)).max();
+        let readiness_since = readiness_since.unwrap_or(created);
         let readiness = match status.phase.as_str() {
-            "Failed" if is_changed_by_us && status.reason.is_empty() => Readiness::Failed,
+            "Failed" if status.reason.is_empty() => Readiness::Failed,
             "Failed" | "Succeeded" => return None,
             _ if is_ready => Readiness::Ready,
+            // `Ready` is false from the kubelet's first report on, so a later change means that it was true.
+            _ if seconds(&status.start_time).is_some_and(|time| readiness_since > time + ROUNDING_SECONDS) => {
+                Readiness::NoLonger
+            }
             _ => Readiness::NotYet,
         };
         let containers = status.init_container_statuses.iter().chain(&status.container_statuses).take(LIST_ENTRIES);
@@ -93,15 +134,19 @@ impl Pod {
             is_changed_by_us,
             spec,
         };
-        let created = meta.created();
-        let changed_at = status.condition("Ready").and_then(|condition| seconds(&condition.last_transition_time));
         let details = Details::new(object, created);
+        let last_restart = details.containers.iter().filter_map(ContainerStatus::restarted_at).max();
+        let running_since = status.container_statuses.iter().filter_map(started_at).min().unwrap_or(created);
+        let short = |seconds: i64| seconds.clamp(0, u16::MAX.into()) as u16;
         let is_plain = readiness == Readiness::Ready && details.containers.is_empty();
         Some(Self {
             origin: Arc::new(origin),
             created,
             readiness,
-            readiness_since: changed_at.unwrap_or(created),
+            readiness_since,
+            start_seconds: is_ready.then(|| short(readiness_since - last_restart.unwrap_or(details.start_time))),
+            running_after_seconds: short(running_since - created),
+            forbids_disruption: forbids_disruption(|key| meta.annotation(key)),
             details: (!is_plain).then(|| Box::new(details)),
         })
     }
@@ -119,17 +164,67 @@ impl Pod {
         self.details.as_ref().map_or(&[], |details| &details.containers)
     }
 
+    /// No container of it has an environment that is older than this.
+    pub fn configured_at(&self) -> i64 {
+        self.created + i64::from(self.running_after_seconds)
+    }
+
+    /// When a node stops reporting, its pods are marked unready, and their containers' statuses stay as they were.
+    pub fn is_on_lost_node(&self) -> bool {
+        let has_no_cause = |details: &Details| {
+            details.first_run_at.is_some()
+                && details.closed_readiness_gate.is_none()
+                && details.containers.iter().all(|container| container.is_ready)
+        };
+        !self.is_ready() && !self.has_ended() && self.details.as_deref().is_some_and(has_no_cause)
+    }
+
+    /// When a container was last started again, if the pod has not been Ready since.
+    pub fn restarted_at(&self) -> Option<i64> {
+        let is_since = |container: &&ContainerStatus| {
+            container.running_since().is_none_or(|since| since + ROUNDING_SECONDS >= self.readiness_since)
+        };
+        self.containers().iter().filter(is_since).filter_map(ContainerStatus::restarted_at).max()
+    }
+
+    /// Since when it has been unready with no restart, if it was Ready before.
+    pub fn lapsing_since(&self) -> Option<i64> {
+        let is_lapsing =
+            self.readiness == Readiness::NoLonger && self.restarted_at().is_none() && !self.is_on_lost_node();
+        is_lapsing.then_some(self.readiness_since)
+    }
+
     /// Takes over what only an earlier view of the same pod could show.
     fn carry_history_from(&mut self, last: &Self) {
         if self.readiness == Readiness::NotYet && last.readiness != Readiness::NotYet {
             self.readiness = Readiness::NoLonger;
         }
+        self.start_seconds = last.start_seconds.or(self.start_seconds.filter(|_| last.readiness == Readiness::NotYet));
+        let Some(earlier) = last.details.as_deref() else { return };
+        let mut lapses = earlier.lapses.clone();
+        if let Some(since) = last.lapsing_since().filter(|_| self.is_ready()) {
+            lapses.push(since..self.readiness_since);
+            lapses.drain(..lapses.len().saturating_sub(MOST_LAPSES));
+        }
+        if self.details.is_none() && !lapses.is_empty() {
+            let plain = Details { containers: [].into(), closed_readiness_gate: None, ..earlier.clone() };
+            self.details = Some(Box::new(plain));
+        }
         let Some(details) = &mut self.details else { return };
-        let earlier: BTreeMap<_, _> = last.containers().iter().map(|container| (&container.name, container)).collect();
+        details.lapses = lapses;
+        let reboots: BTreeMap<_, _> = earlier.containers.iter().map(|one| (&one.name, one.last_reboot)).collect();
         for container in &mut details.containers {
-            container.carry_crashes_from(earlier.get(&container.name).copied());
+            container.last_reboot = container.last_reboot.or(reboots.get(&container.name).copied().flatten());
         }
     }
+}
+
+fn is_replaced_when_it_fails(controller: &Controller) -> bool {
+    matches!(controller, Controller::ReplicaSet(_) | Controller::Workload(Kind::StatefulSet | Kind::DaemonSet, _))
+}
+
+fn started_at(container: &ContainerStatusObject) -> Option<i64> {
+    seconds(&container.state.running.as_ref().or(container.state.terminated.as_ref())?.started_at)
 }
 
 impl Details {
@@ -144,9 +239,10 @@ impl Details {
         for container in &status.container_statuses {
             containers.push(ContainerStatus::new(container, false, created));
         }
-        let has_started = containers
-            .iter()
-            .any(|container| container.exit_count > 0 || !matches!(container.state, ContainerState::Waiting { .. }));
+        let start_time = seconds(&status.start_time).unwrap_or(created);
+        let statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
+        let with_a_run = statuses.filter(|one| one.state.running.is_some() || one.state.terminated.is_some());
+        let first_run_at = with_a_run.map(|container| started_at(container).unwrap_or(start_time)).min();
         // An init container that succeeds at once has ended once.
         containers.retain(|container| !container.is_ready || container.exit_count > i32::from(container.is_init));
         containers.truncate(LIST_ENTRIES);
@@ -156,7 +252,9 @@ impl Details {
         Self {
             uid: metadata.uid.clone(),
             containers: containers.into(),
-            has_started,
+            start_time,
+            first_run_at,
+            lapses: Vec::new(),
             unscheduled: unscheduled.map(|condition| {
                 let message: String = condition.message.chars().take(MESSAGE_CHARS).collect();
                 format!("{} ({})", condition.reason, message.trim_end_matches('.')).into()

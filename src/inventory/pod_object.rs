@@ -35,6 +35,8 @@ pub struct PodStatus {
     pub phase: Str,
     /// This is set if the kubelet has evicted or refused the pod.
     pub reason: Str,
+    /// When its kubelet first saw it.
+    pub start_time: Option<Time>,
     pub conditions: Vec<PodCondition>,
     pub init_container_statuses: Vec<ContainerStatusObject>,
     pub container_statuses: Vec<ContainerStatusObject>,

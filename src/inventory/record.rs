@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::NamespaceMeta;
+use super::budget::DisruptionBudget;
 use super::config_map::ConfigMap;
 use super::custom_resources::{Policy, Report};
 use super::image::Image;
@@ -37,6 +38,7 @@ pub enum Record {
     },
     ReplicaSet(ReplicaSet, Box<[Finding]>),
     CronJobRun(CronJobRun),
+    DisruptionBudget(Option<DisruptionBudget>),
     ConfigMap(ConfigMap),
     Secret(ConfigMap),
     /// The pod templates in an object of a kind that we can't change, and the findings about the object itself.

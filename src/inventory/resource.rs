@@ -15,6 +15,7 @@ pub enum Resource {
     ArgoRollout,
     FlaggerCanary,
     ReplicaSet,
+    DisruptionBudget,
     ReplicationController,
     PodTemplate,
     PersistentVolumeClaim,
@@ -31,7 +32,7 @@ pub enum Resource {
 const OURS: &str = "servicelinks.dev/v1alpha1";
 
 impl Resource {
-    pub const WATCHED: [Self; 16] = [
+    pub const WATCHED: [Self; 17] = [
         Self::Namespace,
         Self::Service,
         Self::ConfigMap,
@@ -42,6 +43,7 @@ impl Resource {
         Self::Workload(Kind::Job),
         Self::Workload(Kind::Pod),
         Self::ReplicaSet,
+        Self::DisruptionBudget,
         Self::Policy,
         Self::ClusterPolicy,
         Self::Report,
@@ -99,6 +101,7 @@ impl Resource {
             Self::ArgoRollout => ("argoproj.io/v1alpha1", "Rollout", "rollouts"),
             Self::FlaggerCanary => ("flagger.app/v1beta1", "Canary", "canaries"),
             Self::ReplicaSet => ("apps/v1", "ReplicaSet", "replicasets"),
+            Self::DisruptionBudget => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
             Self::ReplicationController => ("v1", "ReplicationController", "replicationcontrollers"),
             Self::PodTemplate => ("v1", "PodTemplate", "podtemplates"),
             Self::PersistentVolumeClaim => ("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),

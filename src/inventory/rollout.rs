@@ -2,8 +2,9 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::object::{WorkloadObject, WorkloadStatus};
+use super::object::{RollingUpdate, WorkloadObject, WorkloadStatus};
 use super::pod_object::seconds;
+use super::restart::{self, Disruption};
 use crate::api::policy::Kind;
 
 pub const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
@@ -23,13 +24,21 @@ pub struct RolloutStatus {
     /// How many pods a rollout replaces at a time, and how many of those it adds before it takes any away.
     pub pods_at_once: i32,
     pub surge: i32,
+    /// A rollout takes a pod away before its replacement is Ready.
+    pub takes_pod_away: bool,
     pub min_ready_seconds: i32,
+    /// The longest that a `startupProbe` of its pods allows.
+    pub startup_seconds: i32,
     pub total: i32,
     pub updated: i32,
     pub available: i32,
     /// The workload's controller has seen the latest spec.
     pub is_observed: bool,
     pub current_revision: Option<CurrentRevision>,
+    /// The earlier revision from which a StatefulSet with no `rollingUpdate` block makes its lower ordinals again.
+    pub revived_revision: Option<Box<str>>,
+    /// A DaemonSet has a pod on a node that it no longer counts, such as a lost one.
+    pub has_misplaced_pod: bool,
     /// How long its own settings can hold up each step of a rollout: `minReadySeconds`, and the grace period.
     pub slack_seconds: i32,
     /// Why a Deployment's controller can't create pods, such as a quota.
@@ -38,13 +47,11 @@ pub struct RolloutStatus {
     pub has_stalled: bool,
     /// How a Job or a Pod has ended, if it has.
     pub ending: Option<Ending>,
-    /// Why a rollout would leave no pod serving.
-    pub downtime: Option<&'static str>,
+    /// Why it is not free to restart, as far as its own spec says.
+    pub disruption: Option<Disruption>,
     pub schedule: Option<Box<ScheduleStatus>>,
     /// Since when we have seen it with no pod available, though it should have some.
     pub down_since: Option<i64>,
-    /// When we last saw the spec change or the rollout advance.
-    pub last_progress_at: i64,
 }
 
 /// How a workload names the revision that its new pods have.
@@ -84,7 +91,8 @@ pub struct ScheduleStatus {
 impl RolloutStatus {
     pub fn new(kind: Kind, object: &WorkloadObject) -> Self {
         let (spec, status) = (&object.spec, &object.status);
-        let rolling = &spec.strategy.rolling_update;
+        let defaults = RollingUpdate::default();
+        let rolling = spec.strategy.rolling_update.as_ref().unwrap_or(&defaults);
         let desired = match kind {
             Kind::Deployment | Kind::StatefulSet => spec.replicas.unwrap_or(1).max(0),
             // A manifest doesn't say how many nodes there are: assume several.
@@ -102,11 +110,18 @@ impl RolloutStatus {
         let no_surge = rolling.max_surge.as_ref().is_some_and(|surge| scaled(surge, desired, true) == 0);
         // A Deployment whose two limits both round to zero may take one pod down.
         let unavailable = unavailable.max(i64::from(kind == Kind::Deployment && no_surge));
-        let downtime = match kind {
-            _ if pods_to_replace == 0 || partition > 0 => None,
-            _ if spec.strategy.r#type == "Recreate" => Some("its strategy is Recreate"),
-            Kind::StatefulSet if desired == 1 => Some("it is a StatefulSet with one replica"),
-            _ if unavailable >= i64::from(desired) => Some("its maxUnavailable covers every pod"),
+        let annotations = spec.template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref());
+        let takes_pod_away = unavailable > 0 || spec.strategy.r#type == "Recreate";
+        let disruption = match kind {
+            _ if pods_to_replace == 0 => None,
+            _ if restart::forbids_disruption(|key| annotations?.get(key).map(String::as_str)) => {
+                Some(Disruption::Annotation)
+            }
+            _ if partition > 0 => None,
+            _ if spec.strategy.r#type == "Recreate" => Some(Disruption::Recreate),
+            Kind::StatefulSet if desired == 1 => Some(Disruption::OnlyMember),
+            _ if unavailable >= i64::from(desired) => Some(Disruption::AllUnavailable),
+            _ if !takes_pod_away => restart::obstacle_to_surge(&spec.template, desired),
             _ => None,
         };
         let default_surge = IntOrString::String(if kind == Kind::Deployment { "25%" } else { "0%" }.into());
@@ -125,12 +140,19 @@ impl RolloutStatus {
             on_delete,
             pods_at_once: if is_recreated { pods_to_replace } else { within_replaced((surge + unavailable).max(1)) },
             surge: within_replaced(surge),
+            takes_pod_away,
+            startup_seconds: spec.innermost().template.spec.as_ref().map_or(0, restart::startup_seconds),
             min_ready_seconds: min_ready_seconds.clamp(0, i32::MAX.into()) as i32,
             total: status.replicas,
             updated: status.updated_replicas,
             available: status.available_replicas,
             is_observed: kind == Kind::CronJob || status.observed_generation >= object.metadata.generation,
             current_revision: current_revision(kind, object),
+            revived_revision: (status.current_revision.as_deref())
+                .filter(|_| spec.strategy.rolling_update.is_none() && status.current_revision != status.update_revision)
+                .filter(|_| !on_delete)
+                .map(Box::from),
+            has_misplaced_pod: status.number_misscheduled > 0,
             slack_seconds: slack.clamp(0, i32::MAX.into()) as i32,
             create_failure: create_failure.map(|message| message.chars().take(MESSAGE_CHARS).collect()),
             has_stalled: status
@@ -138,7 +160,7 @@ impl RolloutStatus {
                 .iter()
                 .any(|condition| condition.reason.as_deref() == Some("ProgressDeadlineExceeded")),
             ending: if kind == Kind::Job { Ending::of_job(status) } else { None },
-            downtime,
+            disruption,
             schedule: (kind == Kind::CronJob).then(|| {
                 Box::new(ScheduleStatus {
                     last_scheduled: seconds(&status.last_schedule_time),
@@ -147,18 +169,7 @@ impl RolloutStatus {
                 })
             }),
             down_since: None,
-            last_progress_at: 0,
         }
-    }
-
-    /// Starts the clocks, or carries them over from the last view of the same workload.
-    pub fn carry_clocks_from(&mut self, last: Option<&Self>, spec_changed: bool, now: i64) {
-        let is_down = self.desired > 0 && self.available == 0;
-        self.down_since = is_down.then(|| last.and_then(|last| last.down_since).unwrap_or(now));
-        // Pods that flap between ready and not are no progress, so `available` is left out.
-        let same =
-            |last: &&Self| !spec_changed && last.updated == self.updated && last.is_rolling() == self.is_rolling();
-        self.last_progress_at = last.filter(same).map_or(now, |last| last.last_progress_at);
     }
 
     /// Whether its controller has work left, if only a pod to create or to wait for.
@@ -220,7 +231,7 @@ mod tests {
             let object = json!({"spec": {"replicas": replicas, "strategy": strategy}, "status": {"desiredNumberScheduled": replicas}});
             let status = RolloutStatus::new(kind, &serde_json::from_value(object).unwrap());
             assert_eq!(
-                (status.downtime.is_some(), status.pods_to_replace),
+                (status.disruption.is_some(), status.pods_to_replace),
                 (downtime, pods_to_replace),
                 "{kind} {replicas} {strategy}"
             );

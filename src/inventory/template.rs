@@ -83,7 +83,7 @@ impl Template {
             host_network: spec.host_network == Some(true),
             host_ipc: spec.host_ipc == Some(true),
             is_for_windows: is_for_windows(spec),
-            labels: LabelHashes::new(meta.and_then(|meta| meta.labels.as_ref())),
+            labels: LabelHashes::of_pod(meta.and_then(|meta| meta.labels.as_ref())),
             annotation_mentions: mentions::in_annotations(meta.and_then(|meta| meta.annotations.as_ref())).into(),
         })
     }
@@ -100,6 +100,12 @@ impl Template {
             }
         }
         Ok(())
+    }
+
+    /// The names of the ConfigMaps whose changes only a restart would bring to its containers.
+    pub fn config_maps_read_at_start(&self) -> impl Iterator<Item = &Str> {
+        let uses = self.containers.iter().flat_map(|container| &container.config_maps);
+        uses.filter(|used| used.is_read_at_start && used.kind == SourceKind::ConfigMap).map(|used| &used.name)
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -61,6 +61,8 @@ pub struct Workload {
     pub selector: Str,
     pub template_hash: u64,
     pub links_field: LinksField,
+    /// When we saw its template turn links off, if we did, in Unix seconds.
+    pub lost_links_at: Option<i64>,
     pub changed_annotation: Option<Str>,
     /// Someone else's request has written that annotation, as `kubectl rollout undo` does from an old revision.
     pub is_annotation_copied: bool,
@@ -75,7 +77,7 @@ pub struct Workload {
     pub is_from_terraform: bool,
     pub paused: bool,
     pub deleting: bool,
-    /// The controlling owner, as `Kind/name`.
+    /// Its controller, or a custom resource that owns it, as `Kind/name`.
     pub controlled_by: Option<Str>,
     /// That owner's apiVersion.
     pub controller_version: Box<str>,
@@ -113,6 +115,7 @@ impl Workload {
             selector: query(&object.spec.selector),
             template_hash: template_hash(template),
             links_field: links_field(kind, value, meta),
+            lost_links_at: None,
             changed_annotation: meta.annotation(api::CHANGED).map(clip),
             is_annotation_copied: meta
                 .managed_fields
@@ -130,8 +133,11 @@ impl Workload {
                 .any(|entry| entry.manager == "Terraform" && entry.operation == "Apply"),
             paused: object.spec.paused,
             deleting: meta.deletion_timestamp.is_some(),
-            controlled_by: meta.controller().map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
-            controller_version: meta.controller().map(|owner| owner.api_version.as_str().into()).unwrap_or_default(),
+            controlled_by: meta.managing_owner().map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
+            controller_version: meta
+                .managing_owner()
+                .map(|owner| owner.api_version.as_str().into())
+                .unwrap_or_default(),
             true_set_by: if value == Some(true) { true_set_by(meta).map(Box::new) } else { None },
             status: RolloutStatus::new(kind, object),
             past_limit: kept.as_ref().err().copied(),
@@ -142,6 +148,15 @@ impl Workload {
             workload.cut_down(Limit::Object);
         }
         workload
+    }
+
+    /// Starts the clocks, or carries them over from the last view of the same workload.
+    pub(super) fn carry_clocks_from(&mut self, last: Option<&Self>, now: i64) {
+        let is_down = self.status.desired > 0 && self.status.available == 0;
+        self.status.down_since = is_down.then(|| last.and_then(|last| last.status.down_since).unwrap_or(now));
+        if let Some(last) = last.filter(|_| self.links_field.is_off()) {
+            self.lost_links_at = if last.links_field.is_off() { last.lost_links_at } else { Some(now) };
+        }
     }
 
     fn bytes_of_spec(&self) -> usize {

@@ -20,13 +20,22 @@ pub struct LabelHashes(Box<[u32]>);
 
 impl LabelHashes {
     /// Labels past this many are not compared.
-    const MOST: usize = 32;
+    const MOST: usize = 100;
 
-    pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {
+    /// Each key has a hash of its own too, for a selector that asks only whether it is there.
+    pub fn of_pod(labels: Option<&BTreeMap<String, String>>) -> Self {
         let labels = labels.into_iter().flatten().take(Self::MOST);
-        let mut hashes: Box<[u32]> = labels.map(|(key, value)| short_hash(&[key, value])).collect();
+        Self::sorted(labels.flat_map(|(key, value)| [short_hash(&[key, value]), short_hash(&[key])]))
+    }
+
+    fn sorted(hashes: impl Iterator<Item = u32>) -> Self {
+        let mut hashes: Box<[u32]> = hashes.collect();
         hashes.sort_unstable();
         Self(hashes)
+    }
+
+    pub fn contains(&self, hash: u32) -> bool {
+        self.0.binary_search(&hash).is_ok()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u32> {
@@ -41,7 +50,9 @@ pub struct SelectorHashes([u32; 4]);
 impl SelectorHashes {
     pub fn new(selector: Option<&BTreeMap<String, String>>) -> Self {
         let mut hashes = [0; 4];
-        for (slot, hash) in hashes.iter_mut().zip(LabelHashes::new(selector).iter()) {
+        let labels = selector.into_iter().flatten().take(LabelHashes::MOST);
+        let labels = LabelHashes::sorted(labels.map(|(key, value)| short_hash(&[key, value])));
+        for (slot, hash) in hashes.iter_mut().zip(labels.iter()) {
             *slot = hash;
         }
         Self(hashes)
@@ -53,6 +64,6 @@ impl SelectorHashes {
     }
 
     pub fn selects(self, labels: &LabelHashes) -> bool {
-        self.first().is_some() && self.0.iter().all(|hash| *hash == 0 || labels.0.binary_search(hash).is_ok())
+        self.first().is_some() && self.0.iter().all(|hash| *hash == 0 || labels.contains(*hash))
     }
 }

@@ -7,7 +7,6 @@ use super::transitions::EntryFinder;
 use super::{WorkloadPlan, images};
 use crate::api::ledger::{DependencySign, LedgerEntries, Migration, NO_ENTRIES, PodsOutcome};
 use crate::api::policy::{Kind, Mode};
-use crate::api::report::Level;
 use crate::api::{RESTORED_FOR_DEPENDENCY, RESTORED_FOR_UNDO};
 use crate::checks::Scope;
 use crate::inventory::owners::{Controller, TopOwner};
@@ -73,9 +72,8 @@ impl<'a> Admission<'a> {
         Scope::new(self.namespace, &self.api_server)
     }
 
-    fn level(&self) -> Level {
-        let figures = self.namespace.links.figures(&self.api_server);
-        level::judge(figures, self.governance.limits(self.settings), self.namespace.last_level())
+    fn is_over_limit(&self) -> bool {
+        level::is_over_limit(self.namespace.links.figures(&self.api_server), self.governance.limits(self.settings))
     }
 
     /// `new` with the entries that the stored ledger has for `stored`, or for its predecessor.
@@ -175,7 +173,7 @@ impl<'a> Admission<'a> {
         } else {
             return Decision::Abstain;
         };
-        if new.template_hash == old.template_hash || self.level() == Level::OverLimit {
+        if new.template_hash == old.template_hash || self.is_over_limit() {
             return to_keep_our_false;
         }
         if plan.needs_links_back() {
@@ -212,9 +210,9 @@ impl<'a> Admission<'a> {
     }
 
     fn is_safe_to_turn_off(&self, plan: &WorkloadPlan) -> bool {
-        // Downtime is no concern here, since the restart is the owner's own. The level matters only in `Restore`.
+        // Downtime is no concern here, since the restart is the owner's own. The limit matters only in `Restore`.
         let is_wanted = matches!(
-            classify(plan, Level::Ok, None),
+            classify(plan, false, None),
             Classification::Eligible | Classification::Pending(_) | Classification::Skipped(Skip::Downtime)
         );
         is_wanted
@@ -232,7 +230,7 @@ impl<'a> Admission<'a> {
             return Decision::Abstain;
         }
         // At `OverLimit` a pod with links can't start at all, so it has nothing to lose.
-        if self.have_changed_pods_failed(pod, controller) && self.level() < Level::OverLimit {
+        if self.have_changed_pods_failed(pod, controller) && !self.is_over_limit() {
             return Decision::Abstain;
         }
         if self.is_of_image_dependent(controller) {

@@ -13,19 +13,22 @@ pub struct Usage {
     pub batches: i64,
     /// Workloads that stand rolled back.
     pub failures: i64,
+    /// Those of them that their undo didn't cure.
+    pub uncured: i64,
 }
 
 impl Usage {
     pub fn min(self, other: Self) -> Self {
-        Self {
-            slots: self.slots.min(other.slots),
-            batches: self.batches.min(other.batches),
-            failures: self.failures.min(other.failures),
-        }
+        self.combine(other, i64::min)
     }
 
-    fn parts(self) -> [i64; 3] {
-        [self.slots, self.batches, self.failures]
+    fn combine(self, other: Self, with: impl Fn(i64, i64) -> i64) -> Self {
+        let [slots, batches, failures, uncured] = std::array::from_fn(|at| with(self.parts()[at], other.parts()[at]));
+        Self { slots, batches, failures, uncured }
+    }
+
+    fn parts(self) -> [i64; 4] {
+        [self.slots, self.batches, self.failures, self.uncured]
     }
 }
 
@@ -33,11 +36,7 @@ impl Add for Usage {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self {
-            slots: self.slots + other.slots,
-            batches: self.batches + other.batches,
-            failures: self.failures + other.failures,
-        }
+        self.combine(other, i64::add)
     }
 }
 
@@ -45,11 +44,7 @@ impl Sub for Usage {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self {
-            slots: self.slots - other.slots,
-            batches: self.batches - other.batches,
-            failures: self.failures - other.failures,
-        }
+        self.combine(other, i64::sub)
     }
 }
 
@@ -99,8 +94,7 @@ impl ClusterBudget {
 
     /// What a namespace counts for against the others: no more than its own limits, nor than half the cluster's.
     fn share(&self, demand: &Demand) -> Usage {
-        let [slots, batches, failures] = self.limits.parts().map(|limit| (limit + 1) / 2);
-        demand.within_own_limits.min(Usage { slots, batches, failures })
+        demand.within_own_limits.combine(self.limits, |own, limit| own.min((limit + 1) / 2))
     }
 
     /// The same as `update`, for a plan that was made with this allowance. If others have since taken room that the
@@ -141,7 +135,7 @@ impl ClusterBudget {
         if *self.demands.get(namespace).unwrap_or(&Demand::default()) == demand {
             return Vec::new();
         }
-        let failures_before = self.used.failures;
+        let failures_before = (self.used.failures, self.used.uncured);
         if let Some(last) = self.demands.remove(namespace) {
             self.used = self.used - self.share(&last);
             for waiting in last.waiting_for {
@@ -156,7 +150,7 @@ impl ClusterBudget {
             self.demands.insert(namespace.into(), demand);
         }
 
-        if self.used.failures != failures_before {
+        if (self.used.failures, self.used.uncured) != failures_before {
             let affected = self.demands.iter().filter(|(name, demand)| *name != namespace && demand.has_queue);
             return affected.map(|(name, _)| name.clone()).collect();
         }
@@ -181,7 +175,7 @@ impl ClusterBudget {
 mod tests {
     use super::*;
 
-    const LIMITS: Usage = Usage { slots: 1, batches: 1, failures: 5 };
+    const LIMITS: Usage = Usage { slots: 1, batches: 1, failures: 5, uncured: 0 };
 
     fn using(usage: Usage) -> Demand {
         Demand { usage, within_own_limits: usage, ..Demand::default() }
@@ -217,15 +211,15 @@ mod tests {
 
     #[test]
     fn a_namespace_counts_for_no_more_than_its_own_limits_and_half_the_clusters() {
-        let mut budget = ClusterBudget::new(Usage { slots: 10, batches: 8, failures: 5 });
-        let usage = Usage { slots: 10, batches: 0, failures: 6 };
+        let mut budget = ClusterBudget::new(Usage { slots: 10, batches: 8, failures: 5, uncured: 0 });
+        let usage = Usage { slots: 10, batches: 0, failures: 6, uncured: 0 };
         budget.update(
             "careless",
-            Demand { within_own_limits: Usage { slots: 2, batches: 0, failures: 1 }, ..using(usage) },
+            Demand { within_own_limits: Usage { slots: 2, batches: 0, failures: 1, uncured: 0 }, ..using(usage) },
         );
-        assert_eq!(budget.allowance("other").available, Usage { slots: 8, batches: 8, failures: 4 });
+        assert_eq!(budget.allowance("other").available, Usage { slots: 8, batches: 8, failures: 4, uncured: 0 });
         budget.update("careless", using(usage));
-        assert_eq!(budget.allowance("other").available, Usage { slots: 5, batches: 8, failures: 2 });
+        assert_eq!(budget.allowance("other").available, Usage { slots: 5, batches: 8, failures: 2, uncured: 0 });
     }
 
     #[test]

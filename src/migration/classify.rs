@@ -7,9 +7,9 @@ use super::healing::NoHeal;
 use super::images::Coverage;
 use super::workload_plan::Admitted;
 use super::{StartsBlocked, WorkloadPlan};
-use crate::api::ledger::{FailureCause, Hold, Migration, Outcome};
-use crate::api::policy::{Downtime, Mode};
-use crate::api::report::{Level, Reason, State};
+use crate::api::ledger::{Hold, Migration, StartedBy};
+use crate::api::policy::Mode;
+use crate::api::report::{Reason, State};
 use crate::inventory::custom_resources::Policy;
 use crate::inventory::workload::LinksField;
 use crate::policy::Brake;
@@ -19,7 +19,7 @@ pub enum Classification {
     RollingOut,
     RollingBack,
     Unmanaged,
-    RolledBack(FailureCause),
+    RolledBack(Reason),
     RemovedByOwner,
     Compliant,
     /// Its template leaves the field unset, and something else turns links off in its pods.
@@ -36,6 +36,8 @@ pub enum Classification {
 pub enum Skip {
     Ignored,
     Owned,
+    /// A cluster policy governs it, in a namespace of the platform.
+    Platform,
     Explicit,
     Unchecked,
     Dependent,
@@ -44,6 +46,7 @@ pub enum Skip {
     Paused,
     OverLimit,
     Downtime,
+    ConfigChanged,
 }
 
 /// Why a workload that we would change is not changed yet. Times are Unix seconds.
@@ -65,20 +68,31 @@ pub enum Wait {
         retry_at: Option<i64>,
     },
     Down(NoHeal),
-    /// It has a pod available, but may be between two crashes. A baseline taken now would excuse any failure.
-    Crashing {
-        look_again_at: i64,
-    },
     /// Pods of an earlier revision remain.
     OwnerRollout,
-    /// Some of its pods are still starting, so a baseline taken now would ask too little of our change.
-    PodsStarting {
+    /// Too few of its pods are good. `expected_at` is a guess, for pods that are only starting.
+    NotWhole {
+        expected_at: Option<i64>,
+        look_again_at: Option<i64>,
+    },
+    /// A container has restarted lately.
+    NotSteady {
+        until: i64,
+    },
+    /// Its pods are good, but have not been for a soak.
+    FirstSoak {
         until: i64,
     },
     TooManyFailures(FailureLimit),
     Window {
         opens_at: i64,
     },
+    /// Another workload that we changed is failing, or has restarted lately.
+    NotCalm {
+        until: Option<i64>,
+    },
+    /// A PodDisruptionBudget allows no disruption now.
+    Budget,
     LedgerFull,
     StartsBlocked(StartsBlocked),
     /// The namespace has `maxConcurrent` rollouts open.
@@ -98,20 +112,28 @@ pub enum FailureLimit {
     Both,
 }
 
-pub(super) fn classify(plan: &WorkloadPlan, level: Level, brake: Option<Brake>) -> Classification {
-    // `Restore` is about to take our change out, and a failure is no reason not to.
-    let is_to_be_restored = plan.mode() == Some(Mode::Restore) && plan.workload.is_mutable() && plan.admitted.is_none();
+pub(super) fn classify(plan: &WorkloadPlan, is_over_limit: bool, brake: Option<Brake>) -> Classification {
+    let has_links_again = !plan.workload.links_field.is_off();
     match plan.migration() {
-        _ if is_to_be_restored && !plan.workload.paused => {}
-        Some(Migration::Applied(Outcome::DownAtLimit { .. })) => return Classification::Applied(Reason::StillDown),
-        _ if plan.failure.is_some() => return Classification::Applied(Reason::Failing),
-        _ => {}
-    }
-    match plan.migration() {
-        Some(Migration::Intended { .. } | Migration::Rolling { .. }) => return Classification::RollingOut,
         Some(Migration::UndoIntended { .. } | Migration::Undoing { .. }) => return Classification::RollingBack,
+        Some(Migration::Held(Hold::RolledBack(_))) if has_links_again => {}
+        Some(Migration::Intended { .. }) => return Classification::RollingOut,
+        Some(Migration::Rolling { .. }) if plan.failure.is_none() || has_links_again => {
+            return Classification::RollingOut;
+        }
+        // `Restore` is about to take our change out, and a failure is no reason not to.
+        _ if plan.failure.is_some()
+            && (has_links_again || by_policy(plan, is_over_limit, brake) != Classification::Eligible) =>
+        {
+            let is_ours = plan.probation().is_some_and(|probation| probation.started_by != StartedBy::Owner);
+            return Classification::Applied(if is_ours && is_over_limit { Reason::StillDown } else { Reason::Failing });
+        }
         _ => {}
     }
+    by_policy(plan, is_over_limit, brake)
+}
+
+fn by_policy(plan: &WorkloadPlan, is_over_limit: bool, brake: Option<Brake>) -> Classification {
     let Some(policy) = plan.policy else { return Classification::Unmanaged };
     if plan.workload.ignored {
         return Classification::Skipped(Skip::Ignored);
@@ -120,16 +142,9 @@ pub(super) fn classify(plan: &WorkloadPlan, level: Level, brake: Option<Brake>) 
         Mode::Restore => settled_for_restore(plan),
         mode => settled_for_links_off(plan, mode),
     };
-    if let Some(settled) = settled {
+    if let Some(settled) = settled.or_else(|| reason_to_skip(plan, policy, is_over_limit).map(Classification::Skipped))
+    {
         return settled;
-    }
-    match reason_to_skip(plan, policy, level) {
-        // No restore is coming after all, so the failure must stay in sight.
-        Some(skip) if plan.failure.is_some() && skip != Skip::OverLimit => {
-            return Classification::Applied(Reason::Failing);
-        }
-        Some(skip) => return Classification::Skipped(skip),
-        None => {}
     }
     reason_to_wait(plan, policy, brake).map_or(Classification::Eligible, Classification::Pending)
 }
@@ -140,7 +155,7 @@ fn settled_for_restore(plan: &WorkloadPlan) -> Option<Classification> {
         return Some(Classification::Compliant);
     }
     match plan.migration() {
-        Some(Migration::Held(Hold::RestoreFailed(failure))) => Some(Classification::RolledBack(failure.cause)),
+        Some(Migration::Held(Hold::RestoreFailed(failure))) => Some(Classification::RolledBack(failure.reason())),
         _ => None,
     }
 }
@@ -153,51 +168,65 @@ fn settled_for_links_off(plan: &WorkloadPlan, mode: Mode) -> Option<Classificati
     }
     Some(match (plan.migration(), plan.workload.links_field) {
         (Some(Migration::Held(Hold::RestoreFailed(failure))), _) if mode == Mode::Audit || plan.needs_links_back() => {
-            Classification::RolledBack(failure.cause)
+            Classification::RolledBack(failure.reason())
         }
-        (Some(Migration::Held(Hold::RolledBack(failure))), _) => Classification::RolledBack(failure.cause),
+        (Some(Migration::Held(Hold::RolledBack(failure))), _) => Classification::RolledBack(failure.reason()),
         (Some(Migration::Held(Hold::RemovedByOwner)), _) => Classification::RemovedByOwner,
         _ if plan.workload.custom.is_some() && plan.workload.is_stored && !plan.is_exposed() => {
             Classification::PodsAlreadyOff
         }
         (_, LinksField::OwnersFalse | LinksField::RevivedFalse) => Classification::Compliant,
-        // Its restore failed, so it has our `false`, which is what this mode wants.
-        (Some(Migration::Held(Hold::RestoreFailed(_))), _) if plan.workload.is_serving() => {
-            Classification::Applied(Reason::Verified)
-        }
-        (Some(Migration::Applied(outcome)), LinksField::OurFalse) => Classification::Applied(outcome.reason()),
-        (_, LinksField::OurFalse) => Classification::Applied(Reason::Unverified),
+        (_, LinksField::OurFalse) => Classification::Applied(reason_for_applied(plan)),
         (_, LinksField::Unset) if plan.are_new_pods_off() && plan.admitted.is_none() => Classification::PodsAlreadyOff,
         (_, LinksField::Unset | LinksField::True) => return None,
     })
 }
 
-fn reason_to_skip(plan: &WorkloadPlan, policy: &Policy, level: Level) -> Option<Skip> {
+fn reason_for_applied(plan: &WorkloadPlan) -> Reason {
+    let status = &plan.workload.status;
+    match plan.probation() {
+        Some(probation) if probation.pods_with_links > 0 && status.pods_to_replace < status.desired => {
+            Reason::TemplateOnly
+        }
+        Some(probation) if !probation.has_run_well => Reason::Unverified,
+        // The ledger had no room for it, or this is its admission.
+        None if plan.entry.is_none() => Reason::Unverified,
+        _ => Reason::Verified,
+    }
+}
+
+fn reason_to_skip(plan: &WorkloadPlan, policy: &Policy, is_over_limit: bool) -> Option<Skip> {
     let (workload, spec) = (plan.workload, &policy.spec);
     // In `NextRollout` the restart is the owner's own, and so is its downtime.
-    let must_avoid_downtime =
-        spec.mode != Mode::NextRollout && spec.rollout.downtime == Downtime::Forbid && !workload.allows_downtime;
-    if plan.controlled_by.is_some() {
+    let restarts = spec.mode != Mode::NextRollout;
+    if spec.mode == Mode::Restore {
+        let must_not_restart = plan.must_not_restart() && plan.failure.is_none();
+        [(workload.paused, Skip::Paused), (is_over_limit, Skip::OverLimit), (must_not_restart, Skip::Downtime)]
+            .into_iter()
+            .find_map(|(applies, skip)| applies.then_some(skip))
+    } else if plan.controlled_by.is_some() {
         Some(Skip::Owned)
+    } else if plan.is_of_the_platform {
+        Some(Skip::Platform)
     } else if workload.links_field == LinksField::True {
         Some(Skip::Explicit)
     } else if workload.links_field == LinksField::Unset && workload.is_field_in_manifest {
         // Our `false` would pass for the owner's there, so we could never roll it back.
         Some(Skip::Explicit)
-    } else if plan.analysis.unchecked.is_some() && spec.mode != Mode::Restore {
+    } else if plan.analysis.unchecked.is_some() {
         Some(Skip::Unchecked)
-    } else if plan.is_dependent() && spec.mode != Mode::Restore {
+    } else if plan.is_dependent() {
         Some(Skip::Dependent)
-    } else if plan.coverage() == Coverage::Moved && spec.mode != Mode::NextRollout && workload.kind.has_revisions() {
+    } else if plan.coverage() == Coverage::Moved && restarts && workload.kind.has_revisions() {
         Some(Skip::ImageMoved)
     } else if plan.lacks_required_images() && matches!(plan.coverage(), Coverage::Failed | Coverage::Partly) {
         Some(Skip::ImageUnread)
     } else if workload.paused {
         Some(Skip::Paused)
-    } else if spec.mode == Mode::Restore && level == Level::OverLimit {
-        Some(Skip::OverLimit)
-    } else if must_avoid_downtime && workload.is_serving() && workload.status.downtime.is_some() {
+    } else if restarts && plan.must_not_restart() {
         Some(Skip::Downtime)
+    } else if restarts && plan.changed_config_map.is_some() && !plan.allows_downtime() {
+        Some(Skip::ConfigChanged)
     } else {
         None
     }
@@ -232,7 +261,7 @@ impl Classification {
             Self::RollingOut => (State::RollingOut, None),
             Self::RollingBack => (State::RollingBack, None),
             Self::Unmanaged => (State::Unmanaged, None),
-            Self::RolledBack(cause) => (State::RolledBack, Some(cause.reason())),
+            Self::RolledBack(reason) => (State::RolledBack, Some(reason)),
             Self::RemovedByOwner => (State::RemovedByOwner, None),
             Self::Compliant => (State::Compliant, None),
             Self::PodsAlreadyOff => (State::Compliant, Some(Reason::PodsAlreadyOff)),
@@ -249,7 +278,7 @@ impl Skip {
     fn reason(self) -> Reason {
         match self {
             Self::Ignored => Reason::Ignored,
-            Self::Owned => Reason::Owned,
+            Self::Owned | Self::Platform => Reason::Owned,
             Self::Explicit => Reason::Explicit,
             Self::Unchecked => Reason::Unchecked,
             Self::Dependent => Reason::Dependent,
@@ -258,6 +287,7 @@ impl Skip {
             Self::Paused => Reason::Paused,
             Self::OverLimit => Reason::OverLimit,
             Self::Downtime => Reason::Downtime,
+            Self::ConfigChanged => Reason::ConfigChanged,
         }
     }
 }
@@ -273,11 +303,13 @@ impl Wait {
             Self::ImageUnread => Reason::ImageUnread,
             Self::NextRollout => Reason::NextRollout,
             Self::PatchRefused { .. } => Reason::PatchRefused,
-            Self::Down(_) | Self::Crashing { .. } => Reason::Down,
-            Self::OwnerRollout | Self::PodsStarting { .. } => Reason::OwnerRollout,
+            Self::Down(_) | Self::NotWhole { .. } | Self::NotSteady { .. } | Self::FirstSoak { .. } => Reason::Down,
+            Self::OwnerRollout => Reason::OwnerRollout,
             Self::TooManyFailures(_) => Reason::TooManyFailures,
             Self::Window { .. } => Reason::Window,
-            Self::LedgerFull
+            Self::NotCalm { .. }
+            | Self::Budget
+            | Self::LedgerFull
             | Self::StartsBlocked(_)
             | Self::NamespaceSlot
             | Self::NamespaceBatch
@@ -286,13 +318,15 @@ impl Wait {
         }
     }
 
-    /// When this wait ends by itself, if it does.
-    pub fn ends_at(self) -> Option<i64> {
+    /// When this wait may end though nothing in the cluster changes.
+    pub fn look_again_at(self) -> Option<i64> {
         match self {
-            Self::PatchRefused { retry_at } => retry_at,
+            Self::PatchRefused { retry_at: time }
+            | Self::NotWhole { look_again_at: time, .. }
+            | Self::NotCalm { until: time } => time,
             Self::Down(NoHeal::NotBefore(time))
-            | Self::Crashing { look_again_at: time }
-            | Self::PodsStarting { until: time }
+            | Self::NotSteady { until: time }
+            | Self::FirstSoak { until: time }
             | Self::Window { opens_at: time } => Some(time),
             _ => None,
         }

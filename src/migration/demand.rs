@@ -11,6 +11,7 @@ pub(super) fn of(plans: &[WorkloadPlan], context: &PlanContext, effects: &Effect
         slots: plans.iter().filter(|plan| plan.takes_slot()).count() as i64,
         batches: is_sending_batch(plans, context, effects).into(),
         failures: plans.iter().filter(|plan| plan.is_failure()).count() as i64,
+        uncured: plans.iter().filter_map(WorkloadPlan::uncured_since).count() as i64,
     };
     let is_queued = |plan: &WorkloadPlan| {
         matches!(plan.classification.state_and_reason(), (_, Some(Reason::Queued | Reason::TooManyFailures)))
@@ -33,6 +34,7 @@ fn own_limits(governance: &Governance) -> Usage {
         slots: highest(|rollout| rollout.max_concurrent),
         batches: 1,
         failures: highest(|rollout| rollout.max_failures),
+        uncured: highest(|rollout| rollout.max_failures),
     }
 }
 

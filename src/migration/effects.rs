@@ -18,15 +18,15 @@ pub struct Effects {
     /// When the plan may change although nothing in the cluster does, in Unix seconds.
     pub replan_at: Option<i64>,
     pub is_ledger_full: bool,
-    /// A late rollback is waiting for the count of failures to fall.
+    /// A late undo is waiting for the count of those that didn't cure to fall.
     pub waits_for_fewer_failures: bool,
     /// What the namespace needs from the cluster's budget in order to start more.
     pub waiting_for: BTreeSet<Waiting>,
 }
 
 impl Effects {
-    pub(super) fn replan_by(&mut self, time: i64) {
-        self.replan_at = Some(self.replan_at.map_or(time, |earlier| earlier.min(time)));
+    pub(super) fn replan_by(&mut self, time: impl Into<Option<i64>>) {
+        self.replan_at = self.replan_at.into_iter().chain(time.into()).min();
     }
 
     /// Asks for a patch, unless the plan only describes or we are backing off after a refusal.

@@ -5,7 +5,7 @@ use crate::api::finding::Severity;
 use crate::api::ledger::FailureCause;
 use crate::api::policy::Mode;
 use crate::api::report::Level;
-use crate::health::pod::keeps_failing;
+use crate::health::pod::Symptom;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Heal {
@@ -35,7 +35,7 @@ pub(super) fn assess(plan: &WorkloadPlan, context: &PlanContext, has_a_heal_fail
     let due_at = down_since + i64::from(spec.rollout.soak_seconds) + 1;
     if !spec.rollout.heal {
         Err(NoHeal::TurnedOff)
-    } else if has_a_heal_failed && context.level < Level::OverLimit {
+    } else if has_a_heal_failed && !context.is_over_limit {
         Err(NoHeal::LastOneFailed)
     } else if context.now() < due_at {
         Err(NoHeal::NotBefore(due_at))
@@ -50,12 +50,16 @@ fn by_evidence(plan: &WorkloadPlan, context: &PlanContext) -> Option<Heal> {
     if plan.pods.iter().any(|pod| pod.pod.is_ready()) {
         return None;
     }
-    let with_links = plan.pods.iter().filter(|pod| pod.pod.origin.has_links);
-    let failing = with_links.flat_map(|pod| pod.pod.containers()).filter(|container| keeps_failing(container));
-    let worst_collision = failing.map(|container| plan.analysis.collision_in(&container.name)).max()?;
-    if context.level == Level::OverLimit || worst_collision == Some(Severity::Error) {
+    let health = plan.health(None, plan.pods.iter().filter(|pod| pod.pod.origin.has_links), context);
+    let collisions = health.pods.iter().filter_map(|pod| match pod.symptom()? {
+        Symptom::KeepsEnding(container) => Some(plan.analysis.collision_in(&container.name)),
+        Symptom::CantStart => Some(None),
+        _ => None,
+    });
+    let worst_collision = collisions.max()?;
+    if context.is_over_limit || worst_collision == Some(Severity::Error) {
         Some(Heal::First)
-    } else if context.level == Level::Critical || worst_collision == Some(Severity::Warning) {
+    } else if context.level >= Level::Critical || worst_collision == Some(Severity::Warning) {
         Some(Heal::InTurn)
     } else {
         None

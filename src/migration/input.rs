@@ -1,11 +1,13 @@
 //! What a plan is made from.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use super::budget::Allowance;
 use crate::api::ledger::{LedgerEntries, NO_ENTRIES};
 use crate::api::report::{Level, Limits};
 use crate::checks::Scope;
+use crate::health::clock::Clock;
 use crate::inventory::workload::Workload;
 use crate::inventory::{Inventory, Namespace};
 use crate::links::Str;
@@ -60,8 +62,9 @@ pub struct OperatorView<'a> {
     pub starts_blocked: Option<StartsBlocked>,
     /// Whether the watches of pods and of their owners are working.
     pub can_see_pods: bool,
-    /// Since when we have been able to see pods. Time before that doesn't run down a deadline.
-    pub can_see_since: i64,
+    /// The times in which they were not, in Unix seconds.
+    pub gaps: &'a [Range<i64>],
+    pub leading_since: i64,
     /// Whether to fill `Plan::explanations`.
     pub explains: bool,
 }
@@ -73,8 +76,6 @@ pub enum StartsBlocked {
     WatchFailing,
     /// A patch had no answer, so we don't know how many rollouts are open.
     UnconfirmedPatch,
-    /// Another operator wrote the report last, and may still be at work.
-    OtherOperator,
     ShuttingDown,
 }
 
@@ -96,6 +97,8 @@ pub struct PlanContext<'a> {
     pub figures: Figures,
     pub limits: Limits,
     pub level: Level,
+    /// No container with links would start. The level stays `OverLimit` for a while after that has ceased to be so.
+    pub is_over_limit: bool,
     pub brake: Option<Brake>,
     api_server: LinkedService,
 }
@@ -107,7 +110,8 @@ impl<'a> PlanContext<'a> {
         let api_server = inventory.api_server();
         let (figures, limits) = (namespace.links.figures(&api_server), governance.limits(settings));
         let level = level::judge(figures, limits, last_level);
-        Self { input, governance, figures, limits, level, brake: settings.brake(inventory, name), api_server }
+        let (is_over_limit, brake) = (level::is_over_limit(figures, limits), settings.brake(inventory, name));
+        Self { input, governance, figures, limits, level, is_over_limit, brake, api_server }
     }
 
     pub fn scope(&self) -> Scope<'_> {
@@ -123,6 +127,13 @@ impl<'a> PlanContext<'a> {
         match &self.input.purpose {
             Purpose::Describe => None,
             Purpose::Act(operator) => Some(operator),
+        }
+    }
+
+    pub fn clock(&self) -> Clock<'a> {
+        match self.operator() {
+            Some(operator) => Clock { now: self.now(), gaps: operator.gaps, leading_since: operator.leading_since },
+            None => Clock::at(self.now()),
         }
     }
 

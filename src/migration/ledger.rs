@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::{Effects, PlanContext, WorkloadPlan, dependents, transitions};
+use super::{Effects, PlanContext, WorkloadPlan, dependents, start, transitions};
 use crate::api::ledger::{DependencySign, LedgerEntries, LedgerEntry, Migration, stored_size};
 
 /// etcd takes 1.5 MiB. This leaves room for the report's status, and for open entries to grow.
@@ -40,19 +40,27 @@ pub fn size_of(entries: &LedgerEntries) -> usize {
 
 /// Puts each workload's entry into the ledger, beside `dependent_entries`.
 pub(super) fn build(
-    plans: &[WorkloadPlan],
+    plans: &mut [WorkloadPlan],
     dependent_entries: LedgerEntries,
     context: &PlanContext,
     effects: &mut Effects,
 ) -> LedgerEntries {
     let mut bytes = size_of(&dependent_entries);
     let mut ledger = dependent_entries;
-    for plan in plans {
+    for plan in plans.iter() {
         let Some(entry) = plan.entry.clone() else { continue };
         let entry = transitions::named_if_inheritable(entry, plan.workload);
         bytes += stored_size(&entry);
         // A pod may give any uid as that of its owner. Such owners come last, and take no other's entry.
         ledger.entry(plan.workload.uid.to_string()).or_insert(entry);
+    }
+    for plan in plans.iter_mut() {
+        let Some((key, entry)) = start::time_wait(plan, context.input.ledger, context.now()) else { continue };
+        effects.replan_by(plan.left_from.filter(|time| *time > context.now()));
+        if bytes <= LEDGER_BYTES {
+            bytes += key.len() + stored_size(&entry);
+            ledger.insert(key, entry);
+        }
     }
     let mut pods_kept = 0;
     for (key, entry, expires_at) in entries_of_absent_workloads(plans, context) {
@@ -100,7 +108,11 @@ fn entries_of_absent_workloads<'a>(
             _ => HOLD_KEPT_SECONDS,
         });
         if now < expires_at {
-            kept.push((key, LedgerEntry { migration, gone_since: Some(since), ..entry.clone() }, expires_at));
+            kept.push((
+                key,
+                LedgerEntry { migration, gone_since: Some(since), probation: None, ..entry.clone() },
+                expires_at,
+            ));
         }
     }
     kept.sort_by_key(|(_, entry, _)| Reverse(entry.gone_since));

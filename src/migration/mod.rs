@@ -1,10 +1,12 @@
 //! What starts, waits or is undone. This module is pure, and returns only data: `report` puts that into words.
 //!
-//! `decide` takes one namespace through three steps:
+//! `decide` takes one namespace through these steps:
 //!
-//! 1. `transitions` brings each workload's migration up to date with what can be seen, by the verdicts of `health`.
-//! 2. `classify` gives each workload the state that a report shows.
-//! 3. `schedule` picks which of the eligible workloads start, and says why the others wait.
+//! 1. `transitions` brings each workload's migration up to date with what can be seen. `rollout` follows its pods.
+//! 2. `probation` finds the workloads that are failing with links off, by the judge in `health`.
+//! 3. `classify` gives each workload the state that a report shows.
+//! 4. `undo` picks the failed changes that are undone, and `stuck` the pods that stand in the way.
+//! 5. `schedule` picks which changes start, by the conditions of `start`, and says why the others wait.
 //!
 //! `admission` answers for a single write, and `budget` has the limits that span namespaces.
 //! `docs/architecture.md` has the glossary and the state diagram.
@@ -14,14 +16,21 @@ pub mod budget;
 pub mod classify;
 mod demand;
 pub mod dependents;
+pub mod disruption;
 mod effects;
 pub mod healing;
 pub mod images;
 mod input;
+mod judging;
 pub mod ledger;
+mod probation;
 pub mod revisions;
+pub mod rollout;
 pub mod schedule;
+mod start;
+pub mod stuck;
 pub mod transitions;
+pub mod undo;
 mod workload_plan;
 
 use self::budget::Demand;
@@ -47,19 +56,20 @@ pub fn decide<'a>(context: &'a PlanContext, pods: &'a PodIndex<'a>) -> Decisions
     let mut workloads = WorkloadPlan::for_namespace(&context.scope(), pods, &context.governance, input.ledger);
     for workload in &mut workloads {
         transitions::advance(workload, context, &mut effects);
+        probation::advance(workload, context, &mut effects);
         workload.wait_for_dependency(input.ledger, input.now);
-        if let Some(time) = workload.dependent_wait.and_then(DependentWait::ends_at) {
-            effects.replan_by(time);
-        }
-        workload.classification = classify::classify(workload, context.level, context.brake);
+        effects.replan_by(workload.dependent_wait.and_then(DependentWait::ends_at));
+        workload.classification = classify::classify(workload, context.is_over_limit, context.brake);
+        stuck::delete_next(workload, context, &mut effects);
     }
     if context.operator().is_some() {
         // Ended Jobs and Pods may be kept for ever. They would crowd the report, and keep a policy from completing.
         workloads.retain(|plan| plan.workload.status.ending.is_none() || plan.failure.is_some());
     }
+    undo::schedule(&mut workloads, context, &mut effects);
     let dependent_entries = ledger::dependent_entries(&workloads);
     schedule::schedule(&mut workloads, ledger::size_of(&dependent_entries), context, &mut effects);
-    let ledger = ledger::build(&workloads, dependent_entries, context, &mut effects);
+    let ledger = ledger::build(&mut workloads, dependent_entries, context, &mut effects);
     let demand = demand::of(&workloads, context, &effects);
     Decisions { workloads, ledger, effects, demand }
 }

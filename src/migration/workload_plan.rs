@@ -3,22 +3,23 @@
 use std::collections::HashSet;
 
 use super::StartsBlocked;
-use super::classify::Classification;
+use super::classify::{Classification, Wait};
 use super::dependents::{self, DependentWait};
+use super::disruption::{self, BudgetIndex, NamedBudget};
 use super::images::{self, ContainerImage, Coverage};
+use super::rollout::VerdictWait;
 use super::transitions::EntryFinder;
+use super::undo::UndoWait;
 use crate::api::ledger::{
-    Baseline, Change, DependencySign, LedgerEntries, LedgerEntry, Migration, Outcome, RolloutStart, Timing,
+    Change, DependencySign, Failure, LedgerEntries, LedgerEntry, Migration, RolloutStart, StartedBy, Timing,
 };
-use crate::api::policy::{Images, Kind, Mode, PolicySpec, Rollout};
+use crate::api::policy::{Downtime, Images, Kind, Mode, PolicySpec, Rollout};
 use crate::checks::{Analysis, Basis, Dependency, Link, Scope};
-use crate::health::pod::Tolerance;
-use crate::health::probation::PodGroup;
-use crate::health::verdict::VerdictWait;
+use crate::health::jobs::Runs;
 use crate::health::{Lineage, PodIndex, WorkloadPod, current};
 use crate::inventory::config_map_uses::Presence;
 use crate::inventory::custom_resources::Policy;
-use crate::inventory::owners::CronJobRun;
+use crate::inventory::restart::Disruption;
 use crate::inventory::workload::Workload;
 use crate::links::Str;
 use crate::policy::Governance;
@@ -26,15 +27,22 @@ use crate::policy::Governance;
 pub struct WorkloadPlan<'a> {
     pub workload: &'a Workload,
     pub pods: &'a [WorkloadPod<'a>],
-    /// A CronJob's Jobs, with their names.
-    pub runs: &'a [(&'a Str, &'a CronJobRun)],
+    pub runs: Runs<'a>,
     pub policy: Option<&'a Policy>,
     pub analysis: Analysis,
     /// Worst first.
     pub images: Vec<ContainerImage<'a>>,
     /// The controller that would undo or amplify a change of ours, as `Kind/name`.
     pub controlled_by: Option<Str>,
-    /// Only `transitions` changes this.
+    /// It is in a namespace of the platform, and its policy is a cluster policy.
+    pub is_of_the_platform: bool,
+    /// The PodDisruptionBudgets that select its pods.
+    pub budgets: Vec<NamedBudget<'a>>,
+    /// Why it is not free to restart.
+    pub disruption: Option<Disruption>,
+    /// A ConfigMap whose latest edit a restart would ship.
+    pub changed_config_map: Option<&'a Str>,
+    /// Only `transitions` and `probation` change this.
     pub entry: Option<LedgerEntry>,
     /// Its second entry, from `dependents.rs`.
     pub dependent_entry: Option<LedgerEntry>,
@@ -45,9 +53,18 @@ pub struct WorkloadPlan<'a> {
     pub rollout_wait: Option<RolloutWait>,
     /// This is set if our webhook has changed the workload's Pods, or the Job or Pod that it is.
     pub admitted: Option<Admitted>,
-    /// How it is failing, if it is and our `false` may be the cause.
-    pub failure: Option<Box<str>>,
+    /// How it is failing, if it is and the loss of its links may be the cause.
+    pub failure: Option<Failure>,
+    /// How an open rollout of ours is blocked or, if it gives links back, how it has failed.
+    pub rollout_failure: Option<Box<Failure>>,
+    pub undo_wait: Option<UndoWait>,
     pub classification: Classification,
+    /// Why a dependent that is due its links doesn't get them now.
+    pub links_back_wait: Option<Wait>,
+    /// What its wait is for: the pod that is unwell, the workload that is not calm, or the budget.
+    pub wait_detail: Box<str>,
+    /// If it waits on its own health: from when it no longer keeps a migration from ending, in Unix seconds.
+    pub left_from: Option<i64>,
     pub occurrences: Vec<Occurrence>,
 }
 
@@ -60,6 +77,8 @@ pub enum RolloutWait {
     /// Only the workload's revisions can tell whether our patch landed.
     Revisions,
     Verdict(VerdictWait),
+    /// The undo of a blocked rollout is blocked too, and keeps its slot.
+    Blocked,
     OwnershipRelease,
 }
 
@@ -80,11 +99,10 @@ pub enum Occurrence {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Admitted {
     Unverified,
     Verified,
-    Failing(Box<str>),
 }
 
 impl<'a> WorkloadPlan<'a> {
@@ -98,9 +116,11 @@ impl<'a> WorkloadPlan<'a> {
         let entries = EntryFinder::new(ledger);
         let new =
             |workload, pods| Self { entry: entries.entry_of(workload), ..Self::new(workload, pods, scope, governance) };
-        let mut plans = Vec::new();
+        let (mut plans, budget_index) = (Vec::new(), BudgetIndex::new(scope.namespace));
         for workload in scope.namespace.workloads.values() {
-            plans.push(Self { runs: index.runs_of(workload), ..new(workload, index.pods_of(workload)) });
+            let (pods, budgets) = (index.pods_of(workload), budget_index.of(workload));
+            let disruption = disruption::of(workload, pods, &budgets);
+            plans.push(Self { runs: index.runs_of(workload), budgets, disruption, ..new(workload, pods) });
         }
         note_canary_owners(&mut plans, scope);
         plans.extend(index.custom.iter().map(|(workload, pods)| new(workload, pods)));
@@ -127,11 +147,12 @@ impl<'a> WorkloadPlan<'a> {
         scope: &Scope<'a>,
         governance: &Governance<'a>,
     ) -> Self {
+        let policy = governance.policy_of(workload);
         Self {
             workload,
             pods,
             runs: &[],
-            policy: governance.policy_of(workload),
+            policy,
             analysis: if are_new_pods_off(workload, pods) {
                 scope.analyse_with_links_off(workload)
             } else {
@@ -139,6 +160,10 @@ impl<'a> WorkloadPlan<'a> {
             },
             images: images::of_workload(workload, current(pods).map(|pod| pod.pod), scope.namespace),
             controlled_by: workload.controlled_by.clone(),
+            is_of_the_platform: governance.is_platform && policy.is_some_and(|policy| policy.namespaces.is_some()),
+            budgets: Vec::new(),
+            disruption: None,
+            changed_config_map: disruption::changed_config_map(workload, pods, scope.namespace),
             entry: None,
             dependent_entry: None,
             dependent_wait: None,
@@ -146,7 +171,12 @@ impl<'a> WorkloadPlan<'a> {
             rollout_wait: None,
             admitted: None,
             failure: None,
+            rollout_failure: None,
+            undo_wait: None,
             classification: Classification::Unmanaged,
+            links_back_wait: None,
+            wait_detail: Box::default(),
+            left_from: None,
             occurrences: Vec::new(),
         }
     }
@@ -157,8 +187,9 @@ impl<'a> WorkloadPlan<'a> {
         self.dependent_wait = dependents::wait_of(self, self.dependent_entry.as_ref(), now);
     }
 
+    /// `None` if it is untouched.
     pub fn migration(&self) -> Option<&Migration> {
-        self.entry.as_ref().map(|entry| &entry.migration)
+        self.entry.as_ref().map(|entry| &entry.migration).filter(|migration| **migration != Migration::Untouched)
     }
 
     pub fn spec(&self) -> Option<&'a PolicySpec> {
@@ -174,11 +205,12 @@ impl<'a> WorkloadPlan<'a> {
         self.spec().map(|spec| spec.mode)
     }
 
-    /// The soak and the deadline of its policy, or the defaults if it has none.
+    /// The soak and the deadline of its policy. With none, those of its open rollout, or else the defaults.
     pub fn timing(&self) -> Timing {
-        let default = Rollout::default();
-        let rollout = self.spec().map_or(&default, |spec| &spec.rollout);
-        Timing { soak_seconds: rollout.soak_seconds, deadline_seconds: rollout.progress_deadline_seconds }
+        if let Some(start) = self.migration().and_then(Migration::open_start).filter(|_| self.policy.is_none()) {
+            return start.timing;
+        }
+        self.spec().map_or_else(|| Rollout::default().timing(), |spec| spec.rollout.timing())
     }
 
     pub fn probation_seconds(&self) -> i64 {
@@ -188,11 +220,6 @@ impl<'a> WorkloadPlan<'a> {
     /// For how long a pod must be ready to have run well through a soak and a probation.
     pub fn soak_and_probation_seconds(&self) -> i64 {
         i64::from(self.timing().soak_seconds) + self.probation_seconds()
-    }
-
-    /// Up to what age a pod's failure may be put down to our change, where no probation is on record.
-    pub fn early_failure_seconds(&self) -> i64 {
-        i64::from(self.timing().deadline_seconds) + self.soak_and_probation_seconds()
     }
 
     /// Whether our view shows the workload as it was before its entry was made.
@@ -210,12 +237,22 @@ impl<'a> WorkloadPlan<'a> {
         let is_active =
             |policy: &Policy| policy.invalid.is_none() && !policy.spec.suspend && policy.spec.mode != Mode::Audit;
         let Workload { ignored, paused, deleting, .. } = *self.workload;
-        self.policy.is_some_and(is_active) && !ignored && !paused && !deleting && self.controlled_by.is_none()
+        self.policy.is_some_and(is_active) && !ignored && !paused && !deleting
     }
 
-    /// Whether its policy lets us undo a change that is no longer in its rollout.
-    pub fn may_roll_back(&self) -> bool {
-        self.may_start() && self.mode() == Some(Mode::Enforce)
+    pub fn allows_downtime(&self) -> bool {
+        self.workload.allows_downtime || self.spec().is_some_and(|spec| spec.rollout.downtime == Downtime::Allow)
+    }
+
+    /// Whether it is not free to restart, and has service to lose.
+    pub fn must_not_restart(&self) -> bool {
+        self.disruption.is_some() && self.workload.is_serving() && !self.allows_downtime()
+    }
+
+    /// The budgets from which a rollout of it takes a pod.
+    pub fn budgets_drawn_on(&self) -> impl Iterator<Item = NamedBudget<'a>> {
+        let status = &self.workload.status;
+        self.budgets.iter().copied().filter(|_| status.takes_pod_away && status.pods_to_replace > 0)
     }
 
     /// Whether it is part of a batch that an earlier plan began.
@@ -223,9 +260,10 @@ impl<'a> WorkloadPlan<'a> {
         self.withdrawn_intent.as_ref().is_some_and(|start| !start.takes_slot)
     }
 
-    /// A rollout that its owner has paused restarts nothing, so it gives its slot up until it resumes.
+    /// A rollout that is paused, or has failed and is not undone, restarts nothing. It gives its slot up meanwhile.
     pub fn takes_slot(&self) -> bool {
-        self.migration().is_some_and(Migration::takes_slot) && !self.workload.paused
+        let is_left_failing = matches!(self.classification, Classification::Applied(_));
+        self.migration().is_some_and(Migration::takes_slot) && !self.workload.paused && !is_left_failing
     }
 
     pub fn is_dependent(&self) -> bool {
@@ -261,27 +299,26 @@ impl<'a> WorkloadPlan<'a> {
 
     /// Whether any of its containers get the links.
     pub fn is_exposed(&self) -> bool {
-        let before_any_intent = match self.migration() {
-            Some(Migration::Intended { previous, .. }) => Some(previous.as_ref()),
-            other => other,
-        };
         let new_pods_get_links = !self.workload.links_field.is_off() && !self.are_new_pods_off();
         let has_ended = self.workload.status.ending.is_some();
-        (new_pods_get_links && !has_ended)
-            || self.pods.iter().any(|pod| pod.pod.origin.has_links)
-            || before_any_intent == Some(&Migration::Applied(Outcome::TemplateOnly))
+        (new_pods_get_links && !has_ended) || self.pods.iter().any(|pod| pod.pod.origin.has_links)
     }
 
     pub fn are_new_pods_off(&self) -> bool {
         are_new_pods_off(self.workload, self.pods)
     }
 
+    /// Whether we see pods that are due for replacement.
+    pub fn has_old_pods(&self) -> bool {
+        self.workload.status.pods_to_replace > 0
+            && self.pods.iter().any(|pod| pod.lineage == Lineage::Old && !pod.pod.has_ended())
+    }
+
     /// Whether pods that are due for replacement remain, whoever started that rollout.
     pub fn is_in_unfinished_rollout(&self) -> bool {
         let status = &self.workload.status;
         let has_partition = status.pods_to_replace > 0 && status.pods_to_replace < status.desired;
-        let has_old_pods =
-            status.has_old_pods() || (has_partition && self.pods.iter().any(|pod| pod.lineage == Lineage::Old));
+        let has_old_pods = status.has_old_pods() || (has_partition && self.has_old_pods());
         self.workload.is_stored && (!status.is_observed || has_old_pods)
     }
 
@@ -290,20 +327,26 @@ impl<'a> WorkloadPlan<'a> {
         !self.workload.is_mutable()
     }
 
-    /// The pods of its current revision, to be judged against this baseline.
-    pub fn current_pods<'b>(&self, baseline: Option<&'b Baseline>, now: i64) -> PodGroup<'b>
-    where
-        'a: 'b,
-    {
-        let tolerance = Tolerance::for_pods(self.pods, baseline, now);
-        PodGroup { pods: current(self.pods).collect(), tolerance, timing: self.timing() }
+    /// The failure that it is rolled back for, or is being.
+    fn undone_failure(&self) -> Option<&Failure> {
+        let is_undone = matches!(self.classification, Classification::RolledBack(_) | Classification::RollingBack);
+        self.migration().and_then(Migration::failure).filter(|_| is_undone)
     }
 
     /// Whether it counts toward `maxFailures`.
     pub fn is_failure(&self) -> bool {
-        let cause = self.migration().and_then(Migration::failure).map(|failure| failure.cause);
-        matches!(self.classification, Classification::RolledBack(_) | Classification::RollingBack)
-            && cause.is_some_and(|cause| cause.is_counted())
+        let is_operators = self.probation().is_some_and(|probation| probation.started_by == StartedBy::Operator);
+        self.undone_failure().is_some_and(Failure::is_counted)
+            || (is_operators && self.undo_wait == Some(UndoWait::FewPods))
+    }
+
+    /// When the failure began that an undo didn't cure, if it is held for one.
+    pub fn uncured_since(&self) -> Option<i64> {
+        self.undone_failure().filter(|failure| failure.is_uncured()).map(|failure| failure.since)
+    }
+
+    pub fn has_waited_long(&self, now: i64) -> bool {
+        self.left_from.is_some_and(|time| time <= now)
     }
 }
 

@@ -20,7 +20,7 @@ use super::watches::Cache;
 use super::writes::backlog::Backlog;
 use super::writes::owns_any_field;
 use super::writes::statuses::ClusterStatuses;
-use crate::api::report::{Signature, Writer};
+use crate::api::report::Signature;
 use crate::client::error::{ApiError, ErrorKind};
 use crate::client::threads::Threads;
 use crate::inventory::resource::Resource;
@@ -59,7 +59,7 @@ pub struct Context<A> {
     pub options: Arc<Options>,
     pub planners: Threads,
     /// When this term began, in Unix seconds.
-    leading_since: i64,
+    pub leading_since: i64,
     pub budget: Mutex<ClusterBudget>,
     pub backlog: Mutex<Backlog>,
     pub namespaces: Mutex<HashMap<Str, Remembered>>,
@@ -79,13 +79,12 @@ impl<A> Drop for Context<A> {
 impl<A: ApiServer> Context<A> {
     pub fn new(api: A, cache: Arc<Cache>, metrics: Arc<Metrics>, options: Arc<Options>, planners: Threads) -> Self {
         metrics.leader.set(1);
-        // Nobody may have been judging rollouts until now, and that time must not run down their deadlines.
-        cache.watches.record_end_of_gap(cache.now().second());
         cache.touch([Touched::Everything]);
         let limits = Usage {
             slots: options.max_concurrent_rollouts.into(),
             batches: BATCHES,
             failures: options.max_failures.into(),
+            uncured: options.max_failures.into(),
         };
         Self {
             budget: Mutex::new(ClusterBudget::new(limits)),
@@ -108,18 +107,8 @@ impl<A: ApiServer> Context<A> {
         self.cache.now()
     }
 
-    /// How a report that we write now is signed.
     pub fn signature(&self) -> Signature {
-        let Options { settings, identity, .. } = &*self.options;
-        let inventory = self.cache.inventory.read();
-        let own_namespace = inventory.namespaces.get(&settings.own_namespace).and_then(|own| own.meta.as_ref());
-        let writer = Writer {
-            installed_at: own_namespace.map_or(self.leading_since, |meta| meta.created),
-            leading_since: self.leading_since,
-            install: settings.install.clone(),
-            replica: identity.clone(),
-        };
-        Signature { writer, written_at: self.now().second() }
+        Signature { install: self.options.settings.install.clone() }
     }
 
     pub fn has_started(&self) -> bool {

@@ -13,9 +13,11 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::api::NAMESPACE_SELECTOR;
 use crate::client::error::{ApiError, ErrorKind};
 use crate::client::paths::{collection, item};
 use crate::client::{Client, JSON, JSON_PATCH};
+use crate::policy::Settings;
 
 /// Until when this replica may write. It is read before each write, so a process that was frozen
 /// past its Lease stops before it has noticed anything else.
@@ -38,8 +40,10 @@ impl WriteDeadline {
 
 pub struct Election {
     client: Client,
-    collection: String,
+    namespace: String,
     name: String,
+    /// Its `--namespace-selector`, as JSON.
+    selector: String,
     identity: String,
     duration: Duration,
     pub write_deadline: WriteDeadline,
@@ -49,13 +53,26 @@ pub struct Election {
     logged_error: Option<ApiError>,
 }
 
+fn collection_in(namespace: &str) -> String {
+    collection("coordination.k8s.io/v1", "leases", Some(namespace))
+}
+
+pub fn path_of(namespace: &str, name: &str) -> String {
+    item(&collection_in(namespace), name)
+}
+
+pub fn duration_of(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+    Duration::from_secs(seconds.unwrap_or(0).unsigned_abs().into())
+}
+
 impl Election {
-    pub fn new(client: Client, namespace: &str, name: &str, identity: String, duration: Duration) -> Self {
-        let collection = collection("coordination.k8s.io/v1", "leases", Some(namespace));
+    pub fn new(client: Client, settings: &Settings, name: &str, identity: String, duration: Duration) -> Self {
         Self {
             client,
-            collection,
+            namespace: settings.own_namespace.to_string(),
             name: name.into(),
+            selector: json!(settings.namespace_selector).to_string(),
             identity,
             duration,
             write_deadline: WriteDeadline(Arc::new(Mutex::new(Instant::now()))),
@@ -65,7 +82,7 @@ impl Election {
     }
 
     fn path(&self) -> String {
-        item(&self.collection, &self.name)
+        path_of(&self.namespace, &self.name)
     }
 
     /// Takes or renews the Lease, if it is free, expired or ours.
@@ -100,7 +117,7 @@ impl Election {
         let (last, since) = self.seen.as_ref().map_or((None, started), |(lease, since)| (lease.spec.clone(), *since));
         let last = last.unwrap_or_default();
         let is_ours = last.holder_identity.as_ref() == Some(&self.identity);
-        let term = Duration::from_secs(last.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+        let term = self.seen.as_ref().map_or(Duration::ZERO, |(lease, _)| duration_of(lease));
         if !is_ours && last.holder_identity.is_some_and(|holder| !holder.is_empty()) && since.elapsed() < term {
             self.write_deadline.set(started);
             return Ok(false);
@@ -115,9 +132,10 @@ impl Election {
             ..Default::default()
         };
         let (method, path) =
-            if found.is_some() { (Method::PUT, self.path()) } else { (Method::POST, self.collection.clone()) };
+            if found.is_some() { (Method::PUT, self.path()) } else { (Method::POST, collection_in(&self.namespace)) };
         let mut lease = Lease { spec: Some(spec), ..found.unwrap_or_default() };
         lease.metadata.name = Some(self.name.clone());
+        lease.metadata.annotations.get_or_insert_default().insert(NAMESPACE_SELECTOR.into(), self.selector.clone());
         let reply = self.client.send(method, &path, Some((JSON, &json!(lease)))).await?;
         self.seen = Some((serde_json::from_slice(&reply).map_err(ApiError::malformed)?, Instant::now()));
         self.write_deadline.set(started + self.duration * 2 / 3);
@@ -127,6 +145,14 @@ impl Election {
     pub async fn acquire(&mut self) {
         while !self.try_lead().await {
             sleep((self.duration / 8).min(Duration::from_secs(1))).await;
+        }
+    }
+
+    /// For an operator that runs with no election. Its Lease only tells another install that it is at work.
+    pub async fn keep_renewing(mut self) {
+        loop {
+            self.try_lead().await;
+            sleep(self.duration / 3).await;
         }
     }
 

@@ -6,6 +6,7 @@
 pub mod clock;
 mod context;
 mod debug_log;
+pub mod installs;
 pub mod lease;
 mod pass;
 mod pass_result;
@@ -13,7 +14,6 @@ mod planning;
 mod probe;
 mod proposal;
 mod requests;
-mod rivals;
 mod run;
 mod state;
 pub mod telemetry;

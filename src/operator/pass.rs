@@ -33,19 +33,18 @@ impl<A: ApiServer> Pass<'_, A> {
         if !self.context.has_started() {
             self.write_statuses_while_listing().await;
         } else if let Some(plan) = self.gather_and_plan().await
-            && !self.state.rivalry.is_standing_back()
+            && plan.summary.other_install.is_none()
         {
             self.send_writes(plan).await;
         }
-        self.result.come_back_by(self.state.rivalry.changes_at());
         self.result.come_back_by(self.state.failing.next_retry_after(started.instant));
         self.result
     }
 
     /// `None` if the namespace has gone.
     async fn gather_and_plan(&mut self) -> Option<Plan> {
-        let (signature, now) = (self.context.signature(), self.now());
-        self.context.with_namespace(self.name, |namespace| self.state.catch_up(namespace, &signature, now))?;
+        let settings = &self.context.options.settings;
+        self.context.with_namespace(self.name, |namespace| self.state.catch_up(namespace, settings))?;
         self.confirm_last_patch().await;
         let mut plan = self.plan(None).await?;
         if plan.effects.needs_revisions && self.may_try(RequestKind::Revisions) {

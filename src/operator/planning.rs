@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::installs;
 use super::pass::Pass;
 use super::proposal::{Gathered, adopt, propose};
 use super::requests::ApiServer;
@@ -39,7 +40,7 @@ impl<A: ApiServer> Pass<'_, A> {
     async fn propose(&mut self, allowance: Allowance, changed_before: Option<Arc<HashSet<Str>>>) -> Option<Plan> {
         let context = self.context;
         let (cache, options, name) = (context.cache.clone(), context.options.clone(), Str::from(self.name));
-        let (webhook, is_stopping, signature) = (context.webhook(), context.is_stopping(), context.signature());
+        let (webhook, is_stopping, leading_since) = (context.webhook(), context.is_stopping(), context.leading_since);
         let explains = tracing::enabled!(tracing::Level::DEBUG);
         let mut state = std::mem::take(self.state);
         let work = move || {
@@ -56,9 +57,15 @@ impl<A: ApiServer> Pass<'_, A> {
                     allowance,
                     can_see_pods,
                     watch_failure,
-                    watching_since: cache.watches.working_since(),
+                    gaps: &cache.watches.gaps(),
+                    leading_since,
                     webhook,
-                    signature: &signature,
+                    other_install: installs::in_charge(
+                        &cache.other_installs.read(),
+                        &name,
+                        namespace,
+                        &options.settings,
+                    ),
                     is_stopping,
                     explains,
                     now: cache.now(),
@@ -79,15 +86,13 @@ impl<A: ApiServer> Pass<'_, A> {
         if last.as_deref() == Some(&plan.summary) {
             return;
         }
-        if let Some(other) = self.state.rivalry.rival()
-            && last.is_none_or(|last| !last.has_rival)
+        if let Some(other) = &plan.summary.other_install
+            && last.is_none_or(|last| last.other_install.is_none())
         {
-            let outcome =
-                if self.state.rivalry.is_standing_back() { "this one stands back" } else { "this one stays in charge" };
             tracing::warn!(
                 namespace = self.name,
                 other,
-                "another servicelinks operator writes this namespace's report; {outcome}"
+                "another servicelinks operator writes this namespace's report; this one stalls there until that one is gone"
             );
         }
         summaries.write().insert(self.name.into(), Arc::new(plan.summary.clone()));

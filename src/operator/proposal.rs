@@ -1,6 +1,7 @@
 //! Adds what only the operator knows to a plan, and takes the plan into the namespace's state. Nothing here does I/O.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::clock::Now;
@@ -9,7 +10,6 @@ use super::requests::failing::{FailureChange, RequestKind};
 use super::state::NamespaceState;
 use super::watches::health::WatchFailure;
 use crate::api::digest;
-use crate::api::report::Signature;
 use crate::inventory::{Inventory, Namespace};
 use crate::links::Str;
 use crate::migration::budget::{Allowance, Demand};
@@ -28,11 +28,12 @@ pub struct Gathered<'a> {
     pub allowance: Allowance,
     pub can_see_pods: bool,
     pub watch_failure: Option<WatchFailure>,
-    /// Since when every watch has been working, in Unix seconds.
-    pub watching_since: i64,
+    /// The times in which we could not see pods, and when we began to lead, in Unix seconds.
+    pub gaps: &'a [Range<i64>],
+    pub leading_since: i64,
     pub webhook: WebhookSetup,
-    /// How we sign reports.
-    pub signature: &'a Signature,
+    /// The other operator that is in charge of the namespace, if one is.
+    pub other_install: Option<&'a str>,
     pub is_stopping: bool,
     pub explains: bool,
     pub now: Now,
@@ -41,16 +42,17 @@ pub struct Gathered<'a> {
 /// Plans within the allowance. Nothing comes of the plan until the budget has taken its demand and it is adopted.
 pub fn propose(state: &mut NamespaceState, gathered: &Gathered) -> Plan {
     let Gathered { inventory, name, namespace, settings, changed_before, allowance, can_see_pods, .. } = *gathered;
-    state.catch_up(namespace, gathered.signature, gathered.now);
+    state.catch_up(namespace, settings);
     // A ledger that we can't read may hold anything, so we only describe that namespace.
-    let may_act = namespace.ledger().is_ok() && !state.rivalry.is_standing_back();
+    let may_act = namespace.ledger().is_ok() && gathered.other_install.is_none();
     let operator = OperatorView {
         changed_before,
         can_see_pods,
         refusals: &state.refusals,
         allowance,
         starts_blocked: why_starts_are_blocked(state, gathered),
-        can_see_since: gathered.watching_since,
+        gaps: gathered.gaps,
+        leading_since: gathered.leading_since,
         explains: gathered.explains,
     };
     let mut plan = plan(&Input {
@@ -77,11 +79,10 @@ pub fn propose(state: &mut NamespaceState, gathered: &Gathered) -> Plan {
     if needed_for_batch.into_iter().any(|kind| state.failing.is_failing(kind)) {
         plan.summary.demand.usage.batches = 0;
     }
-    plan.summary.has_rival = state.rivalry.rival().is_some();
-    if state.rivalry.is_standing_back() {
+    if let Some(other) = gathered.other_install {
         // With none of these, we write no status of a policy in the namespace.
         plan.summary.policies.clear();
-        plan.summary.is_standing_back = true;
+        plan.summary.other_install = Some(other.into());
         plan.summary.demand = Demand::default();
     }
     plan
@@ -106,8 +107,6 @@ fn why_starts_are_blocked(state: &NamespaceState, gathered: &Gathered) -> Option
         Some(StartsBlocked::WatchFailing)
     } else if state.unconfirmed_patch.is_some() {
         Some(StartsBlocked::UnconfirmedPatch)
-    } else if state.rivalry.is_in_doubt() {
-        Some(StartsBlocked::OtherOperator)
     } else if gathered.is_stopping {
         Some(StartsBlocked::ShuttingDown)
     } else {

@@ -5,16 +5,16 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::clock::Now;
+use super::installs::other_signer;
 use super::probe::WebhookProbe;
 use super::requests::failing::FailingRequests;
-use super::rivals::Rivalry;
 use crate::api::digest;
 use crate::api::ledger::LedgerEntries;
-use crate::api::report::{Level, Limits, Signature};
+use crate::api::report::{Level, Limits};
 use crate::inventory::Namespace;
 use crate::links::Str;
 use crate::migration::{Refusal, Target};
+use crate::policy::Settings;
 use crate::report::events::Event;
 
 /// While Events are refused, the oldest beyond this many are dropped. The report still says it all.
@@ -47,36 +47,30 @@ pub struct NamespaceState {
     /// A patch that had no answer, and so may have landed. Nothing starts until we know.
     pub unconfirmed_patch: Option<Target>,
     pub probe: WebhookProbe,
-    pub rivalry: Rivalry,
+    /// The report is signed by another install, which is no longer in charge. Our next write takes it over.
+    pub must_sign: bool,
 }
 
 impl NamespaceState {
     /// Takes in the stored report, if it is not the one that we last saw or wrote. A report that
     /// was deleted or emptied takes nothing away, since we write it again from here.
-    pub fn catch_up(&mut self, namespace: &Namespace, ours: &Signature, now: Now) {
+    pub fn catch_up(&mut self, namespace: &Namespace, settings: &Settings) {
         let uid = namespace.meta.as_ref().map(|meta| meta.uid.clone());
-        let is_first_look = self.uid != uid;
-        if is_first_look {
-            *self = Self { uid, ..Self::default() };
+        let is_news =
+            namespace.report.as_ref().is_some_and(|report| self.report_version != Some(report.resource_version));
+        self.must_sign = other_signer(namespace, settings).is_some();
+        // Once another install has written the report, what we have not stored or sent is its business.
+        if self.uid != uid || (is_news && self.must_sign) {
+            *self = Self { uid, must_sign: self.must_sign, ..Self::default() };
         }
-        self.rivalry.let_time_pass(now);
-        let Some(report) = &namespace.report else { return };
-        if self.report_version == Some(report.resource_version) {
+        let Some(report) =
+            namespace.report.as_ref().filter(|report| self.report_version != Some(report.resource_version))
+        else {
             return;
-        }
+        };
         self.report_version = Some(report.resource_version);
         self.report_digest = None;
-        match &report.signature {
-            Some(theirs) if is_first_look => self.rivalry.found(theirs, ours),
-            Some(theirs) => self.rivalry.saw_write(theirs, ours, now),
-            None => {}
-        }
-        if self.rivalry.is_standing_back() {
-            // What we have not stored or sent is the other operator's business now.
-            self.ledger = Arc::default();
-            self.unsent_events.clear();
-        }
-        if self.level.is_none() || self.rivalry.is_standing_back() {
+        if self.level.is_none() {
             // The last leader has announced what this report holds.
             self.level = report.level;
             self.announced_level = report.level.map(|(level, _)| level).unwrap_or_default();

@@ -34,7 +34,7 @@ fn delete_pod() -> Action {
 /// The operator's memory once it has planned, and before it has written anything.
 fn state_after_plan(setup: &Setup) -> NamespaceState {
     let mut state = NamespaceState::default();
-    state.catch_up(&setup.inventory().namespaces["shop"], &Default::default(), now());
+    state.catch_up(&setup.inventory().namespaces["shop"], &Default::default());
     state.ledger = Arc::new(setup.plan().ledger);
     state
 }
@@ -128,7 +128,7 @@ fn a_conflict_withdraws_an_intent_to_take_our_field_out() {
         &PatchOutcome::Conflict,
         now(),
     );
-    assert_eq!(state_name(state.ledger.get("web")), "Applied(Verified)");
+    assert_eq!(state_name(state.ledger.get("web")), "Applied");
 }
 
 #[test]

@@ -6,6 +6,11 @@ use crate::links::services::Figures;
 /// Room for the container's own arguments and variables.
 const MARGIN: i64 = 32 << 10;
 
+/// Whether no container with links would start.
+pub fn is_over_limit(figures: Figures, limits: Limits) -> bool {
+    judge(figures, limits, None) == Level::OverLimit
+}
+
 /// A level is left only once the figures fall 10% below it, or its threshold has changed.
 pub fn judge(figures: Figures, limits: Limits, last: Option<(Level, Limits)>) -> Level {
     let reaches = |level: Level, value: i64, threshold: fn(Limits) -> i64| {

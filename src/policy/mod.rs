@@ -22,6 +22,8 @@ pub struct Governance<'a> {
     pub policies: Vec<&'a Policy>,
     /// This decides which sysctls are safe, and what is deprecated.
     pub kubernetes_minor: Option<u32>,
+    /// A cluster policy changes nothing in a namespace of the platform.
+    pub is_platform: bool,
 }
 
 impl<'a> Governance<'a> {
@@ -33,7 +35,8 @@ impl<'a> Governance<'a> {
         if policies.is_empty() {
             policies.extend(settings.fallback.as_deref());
         }
-        Self { policies, kubernetes_minor: settings.kubernetes_minor.or(inventory.kubernetes_minor) }
+        let kubernetes_minor = settings.kubernetes_minor.or(inventory.kubernetes_minor);
+        Self { policies, kubernetes_minor, is_platform: is_platform_namespace(name) }
     }
 
     /// The first policy that selects the workload governs it.

@@ -67,8 +67,7 @@ impl Settings {
         let namespace = inventory.namespaces.get(name)?;
         let is_active = namespace.meta.as_ref().is_some_and(|meta| !meta.deleting);
         let has_our_rollout = namespace.report.as_ref().is_some_and(|report| {
-            report.has_open_rollout
-                && report.signature.as_ref().is_some_and(|signed| signed.writer.install == self.install)
+            report.has_open_rollout && report.signature.as_ref().is_some_and(|signed| signed.install == self.install)
         });
         (is_active && (has_our_rollout || self.selects(name, namespace))).then_some(namespace)
     }

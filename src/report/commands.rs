@@ -5,7 +5,6 @@ use serde_json::json;
 use super::Message;
 use crate::api::RETRY;
 use crate::api::ledger::LedgerEntry;
-use crate::api::report::Level;
 use crate::inventory::workload::Workload;
 use crate::migration::PlanContext;
 
@@ -23,7 +22,7 @@ pub(super) fn how_to_publish_images(context: &PlanContext) -> Message {
 }
 
 pub(super) fn how_to_get_links_back(workload: &Workload, context: &PlanContext) -> Message {
-    if context.level == Level::OverLimit {
+    if context.is_over_limit {
         return "Links can't be given back while the namespace is OverLimit: no container would start.".into();
     }
     if !workload.is_mutable() {

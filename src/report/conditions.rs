@@ -96,12 +96,13 @@ fn within_thresholds(summary: &PolicySummary) -> Assessment {
 
 fn complete(policy: &Policy, summary: &PolicySummary, counts: Counts) -> Assessment {
     let rolling = counts.rolling_out + counts.rolling_back;
-    let is_complete = counts.pending + rolling == 0;
+    let (waiting, failed) = (counts.pending - summary.long_waiting, summary.failed);
+    let is_complete = waiting + rolling + failed == 0;
     let mut sentences = vec![
         if is_complete {
-            "Nothing is pending or rolling.".into()
+            "Nothing is waiting, rolling or failed.".into()
         } else {
-            format!("{} pending, {rolling} rolling.", counts.pending)
+            format!("{waiting} waiting, {rolling} rolling, {failed} failed.")
         },
         what_is_left(policy, summary, counts),
     ];
@@ -115,6 +116,8 @@ fn complete(policy: &Policy, summary: &PolicySummary, counts: Counts) -> Assessm
     sentences.extend(summary.refusal.clone());
     let reason = if is_complete {
         "Complete"
+    } else if waiting + rolling == 0 {
+        "Failed"
     } else if summary.refusal.is_some() {
         "PatchRefused"
     } else if policy.spec.mode == Mode::Audit {

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 
 use super::{messages, reasons};
 use crate::api::ledger::state_name;
-use crate::health::verdict::VerdictWait;
 use crate::links::Str;
 use crate::migration::classify::Classification;
+use crate::migration::rollout::VerdictWait;
 use crate::migration::{PlanContext, RolloutWait, WorkloadPlan};
 
 #[derive(Debug, PartialEq)]
@@ -40,7 +40,9 @@ pub(super) fn explain(plans: &[WorkloadPlan], context: &PlanContext) -> Vec<Expl
 }
 
 fn wait_of(plan: &WorkloadPlan, context: &PlanContext) -> Option<String> {
-    if let Classification::Pending(_) | Classification::Skipped(_) = plan.classification {
+    if matches!(plan.classification, Classification::Pending(_) | Classification::Skipped(_))
+        || plan.undo_wait.is_some()
+    {
         return Some(messages::describe(plan, context).to_string());
     }
     Some(match plan.rollout_wait? {
@@ -48,6 +50,7 @@ fn wait_of(plan: &WorkloadPlan, context: &PlanContext) -> Option<String> {
         RolloutWait::StartsBlocked(blocked) => reasons::starts_blocked(blocked).into(),
         RolloutWait::Revisions => "Only its revisions can tell whether our patch landed.".into(),
         RolloutWait::Verdict(wait) => why_no_verdict(wait),
+        RolloutWait::Blocked => "Something other than links keeps its pods from starting.".into(),
         RolloutWait::OwnershipRelease => "We have not released our ownership of the field yet.".into(),
     })
 }
@@ -55,13 +58,12 @@ fn wait_of(plan: &WorkloadPlan, context: &PlanContext) -> Option<String> {
 fn why_no_verdict(wait: VerdictWait) -> String {
     match wait {
         VerdictWait::PodsUnseen => "Its pods can't be judged while a watch is failing.".into(),
-        VerdictWait::Blocked => "Something other than links keeps its pods from starting.".into(),
         VerdictWait::Paused => "Its rollout is paused.".into(),
         VerdictWait::Controller => "Its controller has not seen its latest spec.".into(),
-        VerdictWait::ReadyPods { ready, needed, .. } => format!("{ready} of {needed} new pods are ready."),
+        VerdictWait::GoodPods { good, needed } => format!("{good} of {needed} new pods are ready."),
         VerdictWait::Soak { until } => {
             format!("Its new pods are ready, and soak until {}.", Timestamp::from_second(until).unwrap_or_default())
         }
-        VerdictWait::OldPods { .. } => "Its old pods are not gone yet.".into(),
+        VerdictWait::OldPods => "Its old pods are not gone yet.".into(),
     }
 }

@@ -3,19 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-use super::Message;
+use super::{Message, reasons};
 use crate::api::policy::{Kind, Mode, Window};
-use crate::health::Lineage;
+use crate::health::{Lineage, baseline};
+use crate::inventory::budget::Disruptions;
 use crate::migration::classify::{Classification, Wait};
 use crate::migration::healing::NoHeal;
 use crate::migration::images::Coverage;
 use crate::migration::{PlanContext, WorkloadPlan, schedule};
 use crate::policy::windows;
 
-/// What is assumed for a workload none of whose pods has turned Ready at its first try.
+/// What is assumed for a workload none of whose pods shows how long it took to turn Ready.
 pub const USUAL_START_SECONDS: i64 = 10;
-/// A pod that took longer than this was most likely unready for a while later on.
-const LONGEST_START_SECONDS: i64 = 600;
 /// What is assumed for an old pod to stop, where its successor must wait for that.
 pub const STOP_SECONDS: i64 = 2;
 /// The two patches, and the write of the ledger before them.
@@ -48,12 +47,17 @@ pub(super) fn of(plan: &WorkloadPlan, context: &PlanContext) -> Option<Forecast>
     let (not_before, goes_first) = match plan.classification {
         Classification::RollingOut | Classification::RollingBack if !workload.paused => (now, true),
         Classification::Pending(Wait::OwnerRollout) if status.has_stalled => return None,
-        Classification::Eligible | Classification::Pending(Wait::Window { .. } | Wait::OwnerRollout) => (now, false),
+        _ if plan.has_waited_long(now) => return None,
+        Classification::Eligible | Classification::Pending(Wait::Window { .. } | Wait::OwnerRollout | Wait::Budget) => {
+            (now, false)
+        }
+        Classification::Pending(Wait::FirstSoak { until } | Wait::NotSteady { until }) => (until, false),
+        Classification::Pending(Wait::NotWhole { expected_at: until, .. } | Wait::NotCalm { until }) => (until?, false),
         Classification::Pending(Wait::Down(NoHeal::NotBefore(time))) => (time, true),
         Classification::Pending(Wait::MayBeDependent(wait)) if restarts_pods && !plan.lacks_required_images() => {
             (wait.ends_at()?, false)
         }
-        _ if schedule::is_due_links_back(plan) && context.brake.is_none() => (now, true),
+        _ if schedule::is_due_links_back(plan, context) => (now, plan.failure.is_some() || status.pods_to_replace == 0),
         _ => return None,
     };
     let is_under_way = matches!(plan.classification, Classification::RollingOut | Classification::RollingBack);
@@ -61,9 +65,9 @@ pub(super) fn of(plan: &WorkloadPlan, context: &PlanContext) -> Option<Forecast>
     let pods = if is_under_way { old_pods.min(status.pods_to_replace) } else { status.pods_to_replace };
     let waves = i64::from(pods.unsigned_abs().div_ceil(status.pods_at_once.max(1).unsigned_abs()));
     let waits_for_stop = workload.kind != Kind::Deployment || status.surge == 0;
-    let wave_seconds =
-        start_seconds(plan) + i64::from(status.min_ready_seconds) + if waits_for_stop { STOP_SECONDS } else { 0 };
-    let seconds = waves * wave_seconds + i64::from(spec.rollout.soak_seconds) + OVERHEAD_SECONDS;
+    let between_waves = i64::from(status.min_ready_seconds) + if waits_for_stop { STOP_SECONDS } else { 0 };
+    let seconds =
+        start_seconds(plan, waves) + waves * between_waves + i64::from(spec.rollout.soak_seconds) + OVERHEAD_SECONDS;
     Some(Forecast {
         pods,
         surge: status.surge,
@@ -72,20 +76,20 @@ pub(super) fn of(plan: &WorkloadPlan, context: &PlanContext) -> Option<Forecast>
         goes_first,
         max_concurrent: spec.rollout.max_concurrent.max(1) as usize,
         windows: spec.rollout.windows.clone(),
-        risks: risks(plan, spec.mode),
+        risks: risks(plan, spec.mode, context),
     })
 }
 
-/// The median of the times that its pods took to turn Ready.
-fn start_seconds(plan: &WorkloadPlan) -> i64 {
-    let never_restarted = plan.pods.iter().filter(|pod| pod.pod.is_ready() && pod.pod.containers().is_empty());
-    let times = never_restarted.map(|pod| pod.pod.readiness_since - pod.pod.created);
-    let mut times: Vec<_> = times.filter(|seconds| (0..=LONGEST_START_SECONDS).contains(seconds)).collect();
-    times.sort_unstable();
-    times.get(times.len() / 2).copied().unwrap_or(USUAL_START_SECONDS)
+/// How long that many waves of pods take to turn Ready, if they are like the present ones. A wave waits for its slowest.
+fn start_seconds(plan: &WorkloadPlan, waves: i64) -> i64 {
+    let mut times: Vec<_> = baseline::start_times(plan.workload, plan.pods.iter().map(|pod| pod.pod)).collect();
+    times.sort_unstable_by_key(|seconds| Reverse(*seconds));
+    let usual = times.get(times.len() / 2).copied().unwrap_or(USUAL_START_SECONDS);
+    let slowest = times.iter().step_by(plan.workload.status.pods_at_once.max(1) as usize).take(waves as usize);
+    slowest.map(|seconds| seconds - usual).sum::<i64>() + waves * usual
 }
 
-fn risks(plan: &WorkloadPlan, mode: Mode) -> Vec<Message> {
+fn risks(plan: &WorkloadPlan, mode: Mode, context: &PlanContext) -> Vec<Message> {
     let mut risks = Vec::new();
     let is_read = |reference: &str| {
         plan.images.iter().any(|image| image.reference == reference && image.coverage == Coverage::Whole)
@@ -103,14 +107,26 @@ fn risks(plan: &WorkloadPlan, mode: Mode) -> Vec<Message> {
     if plan.classification == Classification::Pending(Wait::OwnerRollout) {
         risks.push("Someone else's rollout must finish first, and the estimate assumes that it does.".into());
     }
+    let budget = plan.budgets_drawn_on().find(|(_, budget)| budget.allows == Disruptions::NotNow);
+    if let Some((name, _)) = budget {
+        risks.push(
+            format!("PodDisruptionBudget {name} must first allow a disruption, and the estimate assumes that it does.")
+                .into(),
+        );
+    }
+    if let Classification::Pending(wait @ (Wait::NotWhole { .. } | Wait::NotSteady { .. } | Wait::NotCalm { .. })) =
+        plan.classification
+    {
+        risks.push(reasons::pending(plan, context, wait).into());
+    }
     let status = &plan.workload.status;
     if status.on_delete && status.desired > 0 {
         risks.push("Under OnDelete its pods stay as they are, until you delete them one at a time.".into());
     } else if status.pods_to_replace < status.desired {
         risks.push("The pods below its partition stay as they are, until you lower that.".into());
     }
-    if status.downtime.is_some() {
-        risks.push("No pod will be serving during its restart.".into());
+    if plan.disruption.is_some() {
+        risks.push(reasons::not_free_to_restart(plan).into());
     }
     risks
 }

@@ -3,20 +3,25 @@
 use jiff::Timestamp;
 
 use super::commands::{
-    after_a_rollback, how_to_diagnose, how_to_get_links_back, how_to_publish_images, how_to_retry, how_to_retry_at,
-    shell_word,
+    FIELD_MANAGER_FLAG, after_a_rollback, how_to_diagnose, how_to_get_links_back, how_to_publish_images, how_to_retry,
+    how_to_retry_at, kubectl_target, shell_word,
 };
 use super::{Message, reasons};
-use crate::api::ledger::RestoreCause;
-use crate::api::ledger::{Change, Failure, FailureCause, Hold, Migration, Outcome, PodsOutcome, Undo};
+use crate::api::ledger::{Change, Cure, Failure, FailureCause, Hold, Migration, PodsOutcome, RestoreCause, Undo};
 use crate::api::policy::{Kind, Mode};
 use crate::api::report::Reason;
 use crate::checks::{Basis, Link};
+use crate::health::current;
 use crate::health::jobs::latest_failure;
-use crate::health::verdict::VerdictWait;
+use crate::health::workload::JudgedPod;
+use crate::inventory::owners::Controller;
 use crate::inventory::workload::LinksField;
 use crate::migration::classify::{Classification, Skip, Wait};
-use crate::migration::{Patch, PlanContext, RolloutWait, WorkloadPlan};
+use crate::migration::undo::UndoWait;
+use crate::migration::{Patch, PlanContext, RolloutWait, WorkloadPlan, stuck};
+
+const BACK_ON_FAILED: &str =
+    "servicelinks undid that, but someone has returned to that revision. Set enableServiceLinks in its source.";
 
 pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> Message {
     let workload = plan.workload;
@@ -38,13 +43,44 @@ pub(super) fn describe(plan: &WorkloadPlan, context: &PlanContext) -> Message {
         message = message.then(format!("The last patch was refused: {}.", refusal.cause));
     }
     if plan.failure.is_some() {
-        message = message.then(how_to_diagnose(workload, context));
+        message = message.then(left_without_links(plan, context).unwrap_or_else(|| how_to_diagnose(workload, context)));
     }
     let is_changed_pod = plan.admitted.is_some() && workload.kind == Kind::Pod && workload.custom.is_none();
-    if (workload.links_field == LinksField::OurFalse || is_changed_pod) && !is_getting_links_back(plan) {
+    let is_failing_off = workload.links_field.is_off() && plan.failure.is_some();
+    if (workload.links_field == LinksField::OurFalse || is_changed_pod || is_failing_off)
+        && !is_getting_links_back(plan)
+    {
         message = message.then(how_to_get_links_back(workload, context));
     }
     message.then(held_at_admission(plan, context).unwrap_or_default())
+}
+
+/// Names a pod or a Job that goes on failing with links off, though the template has them again.
+fn left_without_links(plan: &WorkloadPlan, context: &PlanContext) -> Option<Message> {
+    if plan.workload.links_field.is_off() || !plan.workload.is_mutable() || plan.admitted.is_some() {
+        return None;
+    }
+    let health = plan.health_without_links(context);
+    let is_stuck = |pod: &&JudgedPod| pod.is_failing() || plan.workload.kind == Kind::CronJob;
+    let Some(stuck) = health.pods.iter().find(is_stuck) else { return Some(Message::default()) };
+    let object = match &stuck.pod.pod.origin.controller {
+        Controller::Workload(Kind::Job, job) => format!("job/{}", job.name),
+        _ => format!("pod/{}", stuck.pod.name),
+    };
+    if stuck::comes_back_unchanged(plan)(&stuck.pod) {
+        let patch = r#"{"spec":{"updateStrategy":{"rollingUpdate":{"partition":0}}}}"#;
+        let target = kubectl_target(plan.workload, context);
+        return Some(Message::with_command(
+            format!(
+                "Its template has links again, but {object} has none, and would be made again without. If that lasts"
+            ),
+            format!("kubectl patch {target} {FIELD_MANAGER_FLAG} -p '{patch}'"),
+        ));
+    }
+    Some(Message::with_command(
+        format!("Its template has links again, but {object} still has none. If that lasts"),
+        format!("kubectl delete -n {} {}", shell_word(context.input.name), shell_word(&object)),
+    ))
 }
 
 /// Says that the webhook leaves the workload's new Pods alone, if it does.
@@ -82,19 +118,17 @@ fn situation(plan: &WorkloadPlan, context: &PlanContext) -> String {
             "Its rollout is paused, so it has given up its slot. It goes on with `kubectl rollout resume`.".into()
         }
         Classification::RollingOut => rolling_out(plan, context),
-        Classification::RollingBack if plan.rollout_wait == Some(RolloutWait::Verdict(VerdictWait::Blocked)) => {
-            format!(
-                "{} servicelinks undid its change, and keeps the slot until as many pods are Ready as before.",
-                what_failed()
-            )
+        Classification::RollingBack if plan.rollout_wait == Some(RolloutWait::Blocked) => {
+            format!("{} servicelinks undid its change, and keeps the slot until its pods are Ready.", what_failed())
         }
         Classification::RollingBack => format!("{} servicelinks is undoing its change.", what_failed()),
         Classification::Unmanaged => "No policy selects it. Add its kind or labels to one.".into(),
-        Classification::RolledBack(_) if is_back_on_failed_revision(plan) => format!(
-            "{} servicelinks undid that, but someone has returned to that revision. Set enableServiceLinks in its source.",
-            what_failed()
-        ),
-        Classification::RolledBack(_) => format!("{} servicelinks undid its change.", what_failed()),
+        Classification::RolledBack(_) if is_back_on_failed_revision(plan) => {
+            format!("{} {BACK_ON_FAILED}", what_failed())
+        }
+        Classification::RolledBack(_) => {
+            format!("{} servicelinks undid its change.{}", what_failed(), cure(plan, context))
+        }
         Classification::RemovedByOwner => "The change was taken out, so it stays out.".into(),
         Classification::Compliant if plan.mode() == Some(Mode::Restore) => {
             "It has no change of servicelinks to take out.".into()
@@ -115,10 +149,59 @@ fn is_back_on_failed_revision(plan: &WorkloadPlan) -> bool {
     matches!(plan.migration(), Some(Migration::Held(Hold::RolledBack(_)))) && plan.workload.links_field.is_off()
 }
 
+/// What the undo showed, as a sentence with a space before it.
+fn cure(plan: &WorkloadPlan, context: &PlanContext) -> &'static str {
+    let Some(Migration::Held(Hold::RolledBack(failure))) = plan.migration() else { return "" };
+    let is_down = || plan.health(None, current(plan.pods), context).recovers_at(0).is_none();
+    match failure.cure.filter(|_| failure.is_counted()) {
+        Some(Cure::Recovered) => " It then recovered, so links are the likely cause.",
+        Some(Cure::StillDown) if is_down() => " It is still down with its links back, so links are not the cause.",
+        Some(Cure::StillDown) => {
+            " It stayed down with its links back, so links were not the cause. It has recovered since."
+        }
+        None => "",
+    }
+}
+
+/// Why a change of ours that has failed is not undone, as a sentence with a space before it.
+fn not_undone(plan: &WorkloadPlan) -> &'static str {
+    match plan.undo_wait {
+        None | Some(UndoWait::OverLimit) => "",
+        Some(UndoWait::MayHaveRecovered) => " No pod is failing at the moment. It is undone if they fail again.",
+        Some(UndoWait::FewPods) => " It is undone only while half of its pods or more are failing.",
+        Some(UndoWait::ColdStart { .. }) => {
+            " It has no earlier pods to compare with, so it is undone only if that lasts five minutes."
+        }
+        Some(UndoWait::MemberAway) => " It is not undone while a member is away, since that would restart a Ready one.",
+        Some(UndoWait::Stopped) => " The brake, or its policy, keeps servicelinks from undoing the change.",
+        Some(UndoWait::SameCause) => {
+            " It is not undone, since an undo did not cure another workload here that failed at the same time."
+        }
+        Some(UndoWait::TooManyUncured) => {
+            " It is not undone, since as many undos as --max-failures allows have not cured."
+        }
+        Some(UndoWait::Turn) => {
+            " It is undone as soon as the undo of another workload here has shown whether it cures."
+        }
+    }
+}
+
+fn detail_of(failure: &Failure) -> &str {
+    failure.detail.as_deref().unwrap_or("it failed")
+}
+
 fn rolling_out(plan: &WorkloadPlan, context: &PlanContext) -> String {
     let Some(Migration::Intended { change, .. } | Migration::Rolling { change, .. }) = plan.migration() else {
         return String::new();
     };
+    if let Some(failure) = &plan.rollout_failure {
+        let what = if failure.cause == FailureCause::Blocked {
+            "Something other than links blocks its rollout:"
+        } else {
+            "With links back on,"
+        };
+        return format!("{what} {}.{}", detail_of(failure), not_undone(plan));
+    }
     match change {
         Change::Disable => "Turning links off. That is rolled back if the new pods fail.".into(),
         Change::Restore(RestoreCause::Policy) => "Giving the links back. That is undone if the new pods fail.".into(),
@@ -130,15 +213,23 @@ fn rolling_out(plan: &WorkloadPlan, context: &PlanContext) -> String {
 }
 
 fn applied(plan: &WorkloadPlan, context: &PlanContext, reason: Reason) -> String {
-    match (&plan.failure, plan.migration()) {
+    match (plan.failure.as_ref().map(detail_of), plan.probation()) {
         (Some(detail), _) if reason == Reason::StillDown => format!("It is down with links off too: {detail}."),
         (Some(detail), _) if plan.workload.paused => format!("Its rollout is paused. With links off, {detail}."),
-        (Some(detail), _) => format!("With links off, {detail}."),
-        _ if plan.is_dependent() => format!("Links are off, yet {}.", dependency(plan, context)),
-        (_, Some(Migration::Applied(Outcome::OnProbation(probation)))) => {
-            let until =
-                Timestamp::from_second(probation.since.saturating_add(plan.probation_seconds())).unwrap_or_default();
-            format!("Links are off, and its pods ran well. It is on probation until {until}.")
+        (Some(detail), _) if is_back_on_failed_revision(plan) => format!("With links off, {detail}. {BACK_ON_FAILED}"),
+        (Some(detail), _) => format!("With links off, {detail}.{}", not_undone(plan)),
+        _ if plan.is_dependent() => {
+            format!("Links are off, yet {}.{}", dependency(plan, context), links_back(plan, context))
+        }
+        (_, Some(probation)) if reason == Reason::Verified => {
+            let left = plan.soak_and_probation_seconds() - probation.good.seconds;
+            let until = probation.good.since.map(|since| context.clock().time_after(since, left));
+            match until.filter(|_| probation.jobs.is_none()).and_then(|time| Timestamp::from_second(time).ok()) {
+                Some(until) => {
+                    format!("Links are off, and its pods ran well. It is on probation until {until} at least.")
+                }
+                None => "Links are off, and its pods ran well. It is still on probation.".into(),
+            }
         }
         _ if reason == Reason::Verified => "Links are off, and its pods ran well.".into(),
         _ if reason == Reason::TemplateOnly => {
@@ -151,9 +242,20 @@ fn applied(plan: &WorkloadPlan, context: &PlanContext, reason: Reason) -> String
     }
 }
 
+/// Why a dependent doesn't have its links back yet, as a sentence with a space before it.
+fn links_back(plan: &WorkloadPlan, context: &PlanContext) -> String {
+    if let Some(wait) = plan.links_back_wait {
+        return format!(" It is to get them back. {}", reasons::pending(plan, context, wait));
+    }
+    let may_not_restart = plan.mode() == Some(Mode::NextRollout) || plan.must_not_restart();
+    if may_not_restart && plan.needs_links_back() && plan.may_start() {
+        return " It may not be restarted, so it gets them back at its next release, or as soon as it fails.".into();
+    }
+    String::new()
+}
+
 /// A sentence about the failure that a state remembers, if it remembers one.
 pub(super) fn what_failed(migration: &Migration) -> Option<String> {
-    let detail_of = |failure: &Failure| failure.detail.clone().unwrap_or_else(|| "it failed".into());
     let with_links_on = |failure: &Failure| format!("With links back on, {}.", detail_of(failure));
     let failure = migration.failure()?;
     Some(match migration {

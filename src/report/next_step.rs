@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::commands::{FIELD_MANAGER_FLAG, how_to_diagnose, kubectl_target, patch_command, shell_word};
 use super::messages::dependency;
-use super::reasons::who_set_true;
+use super::reasons::{not_free_to_restart, who_set_true};
 use super::{Message, chart_values};
 use crate::api::policy::{Kind, Mode};
 use crate::api::{ALLOW_DOWNTIME, BRAKE, IGNORE};
@@ -53,9 +53,8 @@ pub(super) fn of(plan: &WorkloadPlan, context: &PlanContext, message: &Message) 
         Classification::Unmanaged => bring_under_a_policy(plan, context),
         Classification::Skipped(Skip::Downtime) => Message::with_command(
             format!(
-                "A restart would leave no pod serving, since {}. Its next release turns links off, if the webhook is \
-                 installed. Or its owner can allow the restart",
-                workload.status.downtime.unwrap_or_default()
+                "{} Its next release turns links off, if the webhook is installed. Or its owner can allow the restart",
+                not_free_to_restart(plan)
             ),
             format!("kubectl annotate {} {FIELD_MANAGER_FLAG} {ALLOW_DOWNTIME}=true", target()),
         ),
@@ -74,6 +73,7 @@ pub(super) fn of(plan: &WorkloadPlan, context: &PlanContext, message: &Message) 
         Classification::Pending(Wait::Down(_)) => {
             Message::from("It has no pod available, and waits until it has.").then(how_to_diagnose(workload, context))
         }
+        Classification::Pending(Wait::NotWhole { .. }) => message.clone().then(how_to_diagnose(workload, context)),
         _ => message.clone(),
     })
 }
@@ -93,8 +93,8 @@ fn bring_under_a_policy(plan: &WorkloadPlan, context: &PlanContext) -> Message {
 /// The end of a sentence.
 fn by_hand(plan: &WorkloadPlan, context: &PlanContext) -> Message {
     let path = plan.workload.path("spec.enableServiceLinks");
-    if let Some(cause) = plan.workload.status.downtime {
-        format!("set {path}: false in its next release. A restart leaves no pod serving, since {cause}.").into()
+    if plan.disruption.is_some() {
+        format!("set {path}: false in its next release. {}", not_free_to_restart(plan)).into()
     } else if plan.workload.is_stored {
         Message::with_command("restart it with links off yourself", patch_command(plan.workload, context, false))
     } else {

@@ -4,7 +4,8 @@ use super::chart_values;
 use super::messages::dependency;
 use crate::api;
 use crate::api::policy::default_kinds;
-use crate::health::baseline::SHORT_RUN_SECONDS;
+use crate::inventory::budget::Disruptions;
+use crate::inventory::restart::Disruption;
 use crate::inventory::workload::{LinksField, SetBy, Workload};
 use crate::migration::budget::Waiting;
 use crate::migration::classify::{FailureLimit, Skip, Wait};
@@ -36,6 +37,9 @@ pub(super) fn skipped(plan: &WorkloadPlan, context: &PlanContext, skip: Skip) ->
                 fix_dependency_first(plan, context)
             )
         }
+        Skip::Platform => "By its name, its namespace belongs to the platform, so no cluster policy changes it. \
+            A ServiceLinkPolicy in the namespace would."
+            .into(),
         Skip::Explicit if workload.links_field == LinksField::Unset => {
             "The manifest that kubectl last applied decides enableServiceLinks. Apply it again, with the value that you want or with none."
                 .into()
@@ -68,11 +72,40 @@ pub(super) fn skipped(plan: &WorkloadPlan, context: &PlanContext, skip: Skip) ->
         }
         Skip::Paused => "Its rollouts are paused. It is taken up when they resume.".into(),
         Skip::OverLimit => "Delete Services first.".into(),
-        Skip::Downtime => format!(
-            "A rollout would leave no pod serving: {}. Annotate it with {}: \"true\", or set rollout.downtime: Allow, to go ahead.",
-            workload.status.downtime.unwrap_or_default(),
-            api::ALLOW_DOWNTIME
+        Skip::Downtime => format!("{} {}", not_free_to_restart(plan), to_go_ahead()),
+        Skip::ConfigChanged => format!(
+            "ConfigMap {} was written after its pods started, so a restart would ship that edit too, and a rollback could \
+             not undo it. It is taken up once its owner has restarted it. {}",
+            plan.changed_config_map.map_or("", |name| name),
+            to_go_ahead()
         ),
+    }
+}
+
+fn to_go_ahead() -> String {
+    format!("Annotate it with {}: \"true\", or set rollout.downtime: Allow, to go ahead.", api::ALLOW_DOWNTIME)
+}
+
+/// A sentence, which is empty if the workload is free to restart.
+pub(super) fn not_free_to_restart(plan: &WorkloadPlan) -> String {
+    let no_pod_serving = |cause| format!("A rollout would leave no pod serving: {cause}.");
+    let not_beside = |cause| format!("A new pod may be unable to run beside an old one: {cause}.");
+    match plan.disruption {
+        None => String::new(),
+        Some(Disruption::Recreate) => no_pod_serving("its strategy is Recreate"),
+        Some(Disruption::OnlyMember) => no_pod_serving("it is a StatefulSet with one replica"),
+        Some(Disruption::AllUnavailable) => no_pod_serving("its maxUnavailable covers every pod"),
+        Some(Disruption::SharedVolume) => not_beside("its one replica writes to a volume that may be ReadWriteOnce"),
+        Some(Disruption::HostPort) => not_beside("it has a hostPort"),
+        Some(Disruption::AntiAffinity) => not_beside("it has required anti-affinity"),
+        Some(Disruption::Annotation) => "A pod of it says do-not-disrupt, or safe-to-evict: \"false\".".into(),
+        Some(Disruption::Budget) => {
+            let budget = plan.budgets.iter().find(|(_, budget)| budget.allows == Disruptions::Never);
+            format!(
+                "PodDisruptionBudget {} allows no disruption, even at full health.",
+                budget.map_or("", |(name, _)| name)
+            )
+        }
     }
 }
 
@@ -115,14 +148,27 @@ pub(super) fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) ->
             format!("The patch was refused: {cause}. servicelinks keeps trying, less and less often.")
         }
         Wait::Down(no_heal) => format!("It has no pod available. {}", not_healed(no_heal)),
-        Wait::Crashing { .. } => format!(
-            "All its pods have restarted lately, and one has not yet run for {SHORT_RUN_SECONDS}s since its crash. \
-             It waits until all have, since a change could not be judged before."
+        Wait::NotWhole { .. } => format!("It is not whole: {}. It waits until every pod is Ready.", plan.wait_detail),
+        Wait::FirstSoak { .. } => {
+            "It is not whole yet. It waits until every pod has been Ready for soakSeconds.".into()
+        }
+        Wait::NotSteady { .. } => "It is not steady: a container has restarted lately. It waits for an hour without a \
+            restart, since its next crash would be taken for the fault of the change."
+            .into(),
+        Wait::NotCalm { until: None } => {
+            format!(
+                "The namespace is not calm: {} is failing with links off. It waits until that has ended.",
+                plan.wait_detail
+            )
+        }
+        Wait::NotCalm { until: Some(_) } => format!(
+            "The namespace is not calm: {} has restarted a container with links off. It waits ten minutes, in case that fails.",
+            plan.wait_detail
         ),
+        Wait::Budget => format!("It waits until PodDisruptionBudget {} allows a disruption.", plan.wait_detail),
         Wait::OwnerRollout => {
             "Someone else's rollout is unfinished. It must finish or be undone first, even if it has stalled.".into()
         }
-        Wait::PodsStarting { .. } => "Some of its pods are starting. It waits a few seconds for them.".into(),
         Wait::TooManyFailures(limit) => {
             let (place, limit) = match limit {
                 FailureLimit::OfPolicy => ("this namespace", "the policy's rollout.maxFailures"),
@@ -132,7 +178,7 @@ pub(super) fn pending(plan: &WorkloadPlan, context: &PlanContext, wait: Wait) ->
                 }
             };
             format!(
-                "Too many workloads stand RolledBack in {place}. Have their owners set the field or retry, or raise {limit}."
+                "Too many workloads stand RolledBack or failing in {place}. Have their owners set the field or retry, or raise {limit}."
             )
         }
         Wait::Window { .. } => "It waits for the next of the policy's rollout.windows.".into(),
@@ -248,9 +294,6 @@ pub(super) fn starts_blocked(blocked: StartsBlocked) -> &'static str {
         StartsBlocked::WatchFailing => "Nothing starts while a watch of servicelinks is failing. Its log says why.",
         StartsBlocked::UnconfirmedPatch => {
             "Nothing starts here until servicelinks knows whether its last patch landed. Its log says why."
-        }
-        StartsBlocked::OtherOperator => {
-            "Nothing starts here for a few seconds, in case another servicelinks operator is at work."
         }
         StartsBlocked::ShuttingDown => "servicelinks is shutting down. It goes on when it is back.",
     }

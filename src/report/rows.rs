@@ -6,9 +6,11 @@ use super::forecast::{self, Forecast};
 use super::{Message, findings, messages, next_step};
 use crate::api::digest;
 use crate::api::finding::{Rule, shorten};
+use crate::api::policy::Kind;
 use crate::api::policy::Mode;
 use crate::api::report::{ImageReport, LIST_CAP, NamespaceReport, WorkloadReport};
-use crate::health::{jobs, pod};
+use crate::health::jobs;
+use crate::health::pod::Symptom;
 use crate::inventory::Labels;
 use crate::inventory::rollout::Ending;
 use crate::migration::images::ContainerImage;
@@ -19,6 +21,10 @@ pub struct WorkloadDetail {
     pub labels: Labels,
     pub is_exposed: bool,
     pub has_ended: bool,
+    /// It is failing, and the loss of its links may be the cause.
+    pub is_failing_without_links: bool,
+    /// It has waited on its own health for a day.
+    pub has_waited_long: bool,
     /// Its policy is in mode `Restore`.
     pub is_meant_to_have_links: bool,
     /// It is in a cluster and has no policy, so its state is what one would give it.
@@ -56,7 +62,7 @@ fn workload_rows(plans: &[WorkloadPlan], context: &PlanContext) -> (Vec<Workload
     let mut sorted = Vec::new();
     for plan in plans {
         // In a stored report, every crash of any workload would cause a write.
-        let failing = if is_stored { None } else { failing_now(plan, context.now()) };
+        let failing = if is_stored { None } else { failing_now(plan, context) };
         sorted.push((failing, plan.classification.state_and_reason(), plan));
     }
     sorted.sort_by_key(|(failing, state_and_reason, plan)| {
@@ -84,6 +90,8 @@ fn workload_rows(plans: &[WorkloadPlan], context: &PlanContext) -> (Vec<Workload
                 labels: plan.workload.labels.clone(),
                 is_exposed,
                 has_ended: plan.workload.status.ending.is_some(),
+                is_failing_without_links: plan.failure.is_some(),
+                has_waited_long: plan.has_waited_long(context.now()),
                 is_meant_to_have_links: plan.mode() == Some(Mode::Restore),
                 is_policy_assumed: plan.policy.is_some() && !plan.has_real_policy() && plan.workload.is_stored,
                 forecast,
@@ -103,11 +111,16 @@ fn image_row(image: &ContainerImage) -> ImageReport {
     ImageReport { reference, digest, read: image.coverage.read() }
 }
 
-fn failing_now(plan: &WorkloadPlan, now: i64) -> Option<String> {
+fn failing_now(plan: &WorkloadPlan, context: &PlanContext) -> Option<String> {
     if let Some(Ending::Failed { reason }) = &plan.workload.status.ending {
         return Some(format!("it has failed ({reason})"));
     }
-    plan.pods.iter().find_map(|pod| pod::failing_now(pod, now)).or_else(|| jobs::latest_failure(plan.runs))
+    // A Job's pod need not be Ready to do its work.
+    let is_batch = matches!(plan.workload.kind, Kind::Job | Kind::CronJob);
+    let counts = |symptom| !is_batch || !matches!(symptom, Symptom::Unready | Symptom::OutOfTime);
+    let health = plan.health(plan.baseline(), plan.pods, context);
+    let failing = health.pods.iter().find(|pod| pod.symptom().is_some_and(counts));
+    failing.map(|pod| pod.describe()).or_else(|| jobs::latest_failure(plan.runs))
 }
 
 /// A digest of a report, less what pods that come and go can change in it.

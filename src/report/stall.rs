@@ -59,7 +59,7 @@ impl fmt::Display for Stall {
             Self::InvalidSpec { cause } | Self::WatchRefused { cause } => out.write_str(cause),
             Self::NamespaceFailures { namespace, count } => write!(
                 out,
-                "Workloads that stand RolledBack in {namespace}: {count}. \
+                "Workloads that stand RolledBack or failing in {namespace}: {count}. \
                  Have their owners set the field or retry (servicelinks status -n {namespace}), or raise rollout.maxFailures."
             ),
             Self::ClusterFailures => out.write_str(

@@ -29,10 +29,8 @@ pub struct Summary {
     /// The images that its workloads use, by how much was read of each. `None` is for those with no result.
     pub images: BTreeMap<Option<Read>, i64>,
     pub demand: Demand,
-    /// Another operator writes the namespace's report too.
-    pub has_rival: bool,
-    /// We leave the namespace to that operator.
-    pub is_standing_back: bool,
+    /// The other operator that looks after the namespace, if one does. We then leave it alone.
+    pub other_install: Option<String>,
     /// One for each policy that reaches the namespace.
     pub policies: Vec<PolicySummary>,
 }
@@ -57,6 +55,10 @@ pub struct PolicySummary {
     /// How many of its workloads are failing with links off, and one of them with its message.
     pub failing: i64,
     pub first_failing: Option<String>,
+    /// How many are failing, or stand rolled back.
+    pub failed: i64,
+    /// How many of the pending ones have waited on their own health for a day.
+    pub long_waiting: i64,
     /// The worst level above `Ok` at which a workload is exposed, and a namespace that has it.
     pub worst_level: Option<(Level, String)>,
 }
@@ -84,8 +86,7 @@ impl Summary {
             collisions: report.findings.iter().filter(is_collision).count() as i64,
             images: count(images.into_values()),
             demand: demand.clone(),
-            has_rival: false,
-            is_standing_back: false,
+            other_install: None,
             policies: context.governance.policies.iter().map(summarise).collect(),
         }
     }
@@ -96,7 +97,8 @@ impl Summary {
     }
 
     pub fn stall_reasons(&self) -> BTreeSet<&'static str> {
-        self.policies.iter().filter_map(|policy| policy.stall.as_ref()).map(Stall::reason).collect()
+        let of_policies = self.policies.iter().filter_map(|policy| policy.stall.as_ref()).map(Stall::reason);
+        of_policies.chain(self.other_install.as_ref().map(|_| "OtherOperator")).collect()
     }
 }
 
@@ -140,6 +142,9 @@ impl PolicySummary {
             (state, None) => state.into(),
         };
         let failing = || governed().filter(|plan| plan.failure.is_some());
+        let has_failed = |plan: &&WorkloadPlan| {
+            plan.failure.is_some() || matches!(plan.classification, Classification::RolledBack(_))
+        };
         let named = |plan: &WorkloadPlan| {
             let workload = plan.workload;
             format!("{} {namespace}/{}: {}", workload.kind_name(), workload.name, messages::describe(plan, context))
@@ -162,6 +167,8 @@ impl PolicySummary {
             refusal: refused.map(named),
             failing: failing().count() as i64,
             first_failing: failing().next().map(named),
+            failed: governed().filter(has_failed).count() as i64,
+            long_waiting: governed().filter(|plan| plan.has_waited_long(context.now())).count() as i64,
             worst_level: (report.level > Level::Ok && report.exposed > 0).then(|| (report.level, namespace.into())),
         }
     }
@@ -175,6 +182,7 @@ impl PolicySummary {
             self.stall.as_ref().map(Stall::to_string),
             &self.refusal,
             self.failing,
+            self.long_waiting,
         )
     }
 
@@ -188,6 +196,8 @@ impl PolicySummary {
         }
         self.changed_but_unmanaged += other.changed_but_unmanaged;
         self.failing += other.failing;
+        self.failed += other.failed;
+        self.long_waiting += other.long_waiting;
         self.first_failing = self.first_failing.take().or_else(|| other.first_failing.clone());
         self.exposed_under_others.extend(other.exposed_under_others.iter().map(|(name, count)| (name.clone(), *count)));
         // The cluster's limit stops every namespace, so it matters more than one namespace's own.

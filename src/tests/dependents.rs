@@ -84,8 +84,8 @@ fn links_are_not_given_back_in_a_gap_or_inside_the_owners_rollout() {
     let changed = |setup: Setup| setup.dependent().our_false().in_state("Applied(Verified)");
     check_transitions([
         ("nothing stands in the way", changed(web()), "Intended(Restore/Dependency), patch"),
-        ("the ConfigMap that sets the name is being made again", changed(with_settings(false)), "Applied(Verified)"),
-        ("old pods remain", changed(web()).status(json!({"replicas": 2})), "Applied(Verified)"),
+        ("the ConfigMap that sets the name is being made again", changed(with_settings(false)), "Applied"),
+        ("old pods remain", changed(web()).status(json!({"replicas": 2})), "Applied"),
     ]);
 }
 

@@ -199,11 +199,14 @@ fn the_webhook_leaves_new_pods_alone_after_a_failure_except_over_the_limit() {
 
 #[test]
 fn scan_puts_first_what_is_failing_for_any_cause() {
-    let setup = namespace_with([ready_pod("a").bare(), crashing_pod("z").links(false).bare()]);
+    let setup = namespace_with([ready_pod("a").bare(), looping_pod("z").links(false).bare()]);
     let inventory = setup.inventory();
     let report =
         plan(&Input::as_stored(&inventory, "shop", &inventory.namespaces["shop"], &setup.settings, NOW)).report;
-    assert_eq!(report.workloads[0].failing.as_deref(), Some("container app of pod z exited with code 1 (Error)"));
+    assert_eq!(
+        report.workloads[0].failing.as_deref(),
+        Some("container app of pod z exited with code 1 (Error), and is in a crash loop")
+    );
     assert_eq!(setup.plan().report.workloads.iter().find_map(|row| row.failing.as_ref()), None, "it is never stored");
 }
 

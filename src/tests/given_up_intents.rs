@@ -7,7 +7,7 @@ use super::setup::*;
 /// Stores an intent to restore. Then the policy goes back to `Enforce` before the patch is sent.
 fn after_a_restore_is_given_up(state: &str) -> Setup {
     let intended = web().our_false().in_state(state).mode("Restore").after_a_pass();
-    assert_eq!(outcome(&intended.plan()), "Intended(Restore), patch");
+    assert!(outcome(&intended.plan()).starts_with("Intended(Restore)"));
     intended.mode("Enforce").after_a_pass()
 }
 
@@ -15,27 +15,27 @@ fn after_a_restore_is_given_up(state: &str) -> Setup {
 fn after_a_restore_for_a_dependency_is_given_up(state: &str) -> Setup {
     let without_service = web().our_false().args(&["$(DB_SERVICE_HOST)"]).in_state(state);
     let with_service = without_service.clone().beside(service("db"));
-    assert_eq!(outcome(&with_service.plan()), "Intended(Restore/Dependency), patch");
+    assert!(outcome(&with_service.plan()).starts_with("Intended(Restore/Dependency)"));
     without_service.with_ledger_of(&with_service).after_a_pass()
 }
 
 #[test]
 fn an_owners_failed_release_is_still_not_rolled_back() {
     let setup = after_a_restore_is_given_up("Applied(Failing)").crashing();
-    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied(Failing), failing");
+    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied+Failing, failing");
 }
 
 #[test]
 fn a_release_that_is_being_observed_is_still_not_rolled_back() {
     let setup = after_a_restore_is_given_up("Observing").crashing();
-    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied(Failing), failing");
+    assert_eq!(outcome(&setup.after_a_pass().plan()), "Applied+Failing, failing");
 }
 
 #[test]
 fn a_release_during_the_intent_is_still_the_owners() {
     let intended = web().our_false().in_state("Applied(NoPodsYet)").replicas(0).mode("Restore").after_a_pass();
     let released = intended.then_released().replicas(1).mode("Enforce").after_a_pass().crashing();
-    assert_eq!(outcome(&released.after_a_pass().plan()), "Applied(Failing), failing");
+    assert_eq!(outcome(&released.after_a_pass().plan()), "Applied+Failing, failing");
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_failed_restore_stays_held_with_its_cause_under_a_return_that_an_earlier_rel
 #[test]
 fn a_rollout_of_ours_is_still_rolled_back() {
     let setup = after_a_restore_for_a_dependency_is_given_up("Rolling(Disable)").crashing();
-    assert_eq!(outcome(&setup.plan()), "UndoIntended(Disable), patch");
+    assert_eq!(outcome(&setup.plan()), "UndoIntended(Disable)+Failing, patch");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn an_intent_of_the_first_release_leads_to_no_rollback_and_loses_no_hold() {
     };
     check(
         [
-            ("an owner's failed release, or no pods yet", over("Unverified"), "Applied(Unjudged)"),
+            ("an owner's failed release, or no pods yet", over("Unverified"), "Applied+Failing, failing"),
             ("a failed restore", over("Crashed").mode("Restore"), "Held(RestoreFailed)"),
         ],
         |setup| outcome(&setup.plan()),

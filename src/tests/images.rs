@@ -60,7 +60,7 @@ fn a_strong_name_of_a_service_that_exists_makes_a_dependent() {
 #[test]
 fn a_name_in_an_image_never_brings_links_back() {
     let changed = || dependent().our_false().in_state("Applied(Verified)");
-    check_transitions([("it has lost its links", changed(), "Applied(Verified)")]);
+    check_transitions([("it has lost its links", changed(), "Applied")]);
     assert_eq!(release(changed().beside(result("web:2", json!({})))).decision(), "Abstain");
 }
 
@@ -88,7 +88,7 @@ fn a_moved_tag_stops_only_a_restart_of_ours_that_would_pull_it() {
     let pinned = format!("web@{}", digest("1"));
     check_states([
         ("it would be pulled", moved(), "Skipped/ImageMoved"),
-        ("in a restore", moved().our_false().in_state("Applied(Verified)").mode("Restore"), "Skipped/ImageMoved"),
+        ("in a restore", moved().our_false().in_state("Applied(Verified)").mode("Restore"), "RollingOut"),
         ("the node keeps its own", running_another(read_as(json!({})), "IfNotPresent"), "RollingOut"),
         (
             "the pod is younger than the result",

@@ -29,6 +29,11 @@ pub fn ready_pod(name: &str) -> TestPod {
     TestPod { object, is_old: false }.ready_condition(true, 1000)
 }
 
+/// It has been ready since time 100.
+pub fn steady_pod(name: &str) -> TestPod {
+    ready_pod(name).started_at(100)
+}
+
 pub fn unready_pod(name: &str) -> TestPod {
     ready_pod(name).container(json!({"ready": false})).ready_condition(false, 1000)
 }
@@ -58,7 +63,7 @@ impl TestPod {
         )
     }
 
-    fn container(mut self, patch: Value) -> Self {
+    pub fn container(mut self, patch: Value) -> Self {
         let container = &mut self.object["status"]["containerStatuses"][0];
         *container = merged(container.take(), patch);
         self
@@ -98,6 +103,13 @@ impl TestPod {
 
     pub fn created_at(self, second: i64) -> Self {
         self.with(json!({"metadata": {"creationTimestamp": time(second)}}))
+    }
+
+    /// It was made at this time, and has been as it is ever since.
+    pub fn started_at(self, second: i64) -> Self {
+        let is_ready = self.object["status"]["conditions"][0]["status"] == "True";
+        let running = json!({"state": {"running": {"startedAt": time(second)}}});
+        self.created_at(second).container(running).ready_condition(is_ready, second)
     }
 
     /// It is of the revision before, whose links were the opposite of the template's unless `links` says otherwise.

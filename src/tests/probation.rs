@@ -1,150 +1,165 @@
-//! The time after the soak: late rollbacks, `Failing`, recovery, and CronJobs.
+//! The time after the soak: late undos, `Failing`, recovery, and CronJobs.
 
 use serde_json::json;
 
 use super::pods::*;
 use super::setup::*;
-use crate::migration::budget::{Usage, Waiting};
+use crate::migration::budget::Usage;
 
-const ROLLED_BACK: &str = "UndoIntended(Disable), patch";
-const FAILING: &str = "Applied(Failing), failing";
-const ON_PROBATION: &str = "Applied(OnProbation)";
+const UNDONE: &str = "UndoIntended(Disable)+Failing, patch";
+const FAILING: &str = "Applied+Failing, failing";
+const ON_PROBATION: &str = "Applied+OnProbation";
+const VERIFIED: &str = "Applied";
 
 fn off_in(state: &str) -> Setup {
     web().our_false().in_state(state)
 }
 
+/// Its pods have been good since time 1000.
+fn on_probation() -> Setup {
+    off_in("Applied(OnProbation)")
+}
+
 fn looping() -> Setup {
-    off_in(ON_PROBATION).pods([looping_pod("web-0")])
+    on_probation().crashing()
+}
+
+/// The first pods are in a crash loop, and the rest are good.
+fn looping_in(setup: Setup, looping: usize, of: usize) -> Setup {
+    let pod = |index| if index < looping { looping_pod } else { ready_pod }(&format!("web-{index}"));
+    setup.replicas(of as i32).pods((0..of).map(pod).collect::<Vec<_>>())
 }
 
 #[test]
-fn half_the_pods_in_a_crash_loop_is_a_late_failure() {
-    let with_ready = |count| {
-        let ready = (0..count).map(|index| ready_pod(&format!("ready-{index}")));
-        off_in(ON_PROBATION).replicas(count + 1).pods(ready.chain([looping_pod("web-0")]).collect::<Vec<_>>())
-    };
-    let flaky = json!({"ready": 1, "restarting": [{"container": "app", "crashed": true, "runsFor": 2}]});
-    let was_flaky = json!({"phase": "Changed", "reason": "Verified", "probation": {"since": 1000, "mayRollBack": true, "baseline": flaky}});
+fn any_failing_pod_is_reported_and_half_of_them_are_undone() {
+    let lapsed = unready_pod("web-0").ready_condition(false, 1100).with(json!({"status": {"startTime": time(1000)}}));
     check_transitions([
-        ("one of one", looping(), ROLLED_BACK),
-        ("one of two", with_ready(1), ROLLED_BACK),
-        ("one of three", with_ready(2), ON_PROBATION),
-        ("a crash that is no loop", off_in(ON_PROBATION).crashing(), ON_PROBATION),
-        ("a loop that the baseline explains", looping().stored_as(was_flaky), ON_PROBATION),
-        ("between two crashes", off_in(ON_PROBATION).pods([ready_pod("web-0").exited(3, 1, 1008, 1)]), ROLLED_BACK),
-        ("unready, within the deadline", off_in(ON_PROBATION).pods([unready_pod("web-0")]).at(1599), ON_PROBATION),
-        ("unready for longer, which is no proof", off_in(ON_PROBATION).pods([unready_pod("web-0")]).at(1600), FAILING),
+        ("one of one", looping(), UNDONE),
+        ("one of two", looping_in(on_probation(), 1, 2), UNDONE),
+        ("one of three", looping_in(on_probation(), 1, 3), FAILING),
+        ("one of ten", looping_in(on_probation(), 1, 10), ON_PROBATION),
+        ("two of ten", looping_in(on_probation(), 2, 10), FAILING),
+        (
+            "one of ten members",
+            looping_in(web().our_false().stateful_set().in_state("Applied(OnProbation)"), 1, 10),
+            FAILING,
+        ),
+        ("one crash", on_probation().pods([crashing_pod("web-0")]), ON_PROBATION),
+        ("between two crashes", on_probation().pods([ready_pod("web-0").exited(3, 1, 1008, 1)]), UNDONE),
+        ("unready for a soak", on_probation().pods([lapsed]).at(1160), UNDONE),
         (
             "on a lost node",
-            off_in(ON_PROBATION).pods([ready_pod("web-0").ready_condition(false, 1000)]).at(1600),
+            on_probation().pods([ready_pod("web-0").ready_condition(false, 1000)]).at(1600),
             ON_PROBATION,
         ),
-        ("with no image", off_in(ON_PROBATION).pods([waiting_pod("web-0", "ErrImagePull")]).at(1600), ON_PROBATION),
+        ("with no image", on_probation().pods([waiting_pod("web-0", "ErrImagePull")]).at(1600), ON_PROBATION),
     ]);
 }
 
 #[test]
-fn a_late_failure_is_only_reported_where_a_rollback_is_not_ours_to_make() {
-    let room = Usage { slots: 10, batches: 1, failures: 5 };
+fn a_late_failure_is_only_reported_where_an_undo_is_not_ours_to_make() {
     check_transitions([
         ("the owner's release", looping().in_state("Applied(OnProbation) after the owner's release"), FAILING),
         ("a release since", looping().then_released(), FAILING),
-        ("after a failed restore", looping().in_state("Held(RestoreFailed)"), "Held(RestoreFailed), failing"),
-        ("outside Enforce", looping().mode("NextRollout"), FAILING),
+        ("under Audit", looping().mode("Audit"), FAILING),
         ("suspended", looping().policy(json!({"suspend": true})), FAILING),
         ("with the policy gone", looping().no_policy(), FAILING),
         ("under the brake", looping().braked(), FAILING),
         ("over the limit", looping().over_limit(), FAILING),
-        ("the cluster's failures", looping().cluster_has(Usage { failures: 0, ..room }), FAILING),
-        ("no slot", looping().cluster_has(Usage { slots: 0, ..room }), FAILING),
-        ("once there is room", looping().in_state("Applied(Failing) on probation"), ROLLED_BACK),
+        ("one that the last release had left", looping().in_state("Applied(Failing) on probation"), FAILING),
     ]);
 }
 
 #[test]
-fn a_late_rollback_that_waits_is_woken_by_the_budget() {
-    let demand = |available| looping().cluster_has(available).plan().summary.demand;
-    assert_eq!(demand(Usage { slots: 0, batches: 1, failures: 5 }).waiting_for, [Waiting::SlotToHeal].into());
-    assert!(demand(Usage { slots: 1, batches: 1, failures: 0 }).has_queue);
+fn an_undo_waits_for_no_slot_window_or_count_of_failures() {
+    let nothing_left = Usage { uncured: 1, ..Usage::default() };
+    check_transitions([
+        ("the cluster has no room", looping().cluster_has(nothing_left), UNDONE),
+        ("out of hours", looping().rollout(json!({"windows": [{"start": "12:00", "end": "13:00"}]})), UNDONE),
+        ("the mode has become NextRollout", looping().mode("NextRollout"), UNDONE),
+        ("another watch is failing", looping().watch_failing(), UNDONE),
+    ]);
+}
+
+#[test]
+fn undos_that_did_not_cure_hold_back_late_ones_until_the_budget_says_otherwise() {
+    let held_back = looping().cluster_has(Usage::default()).plan();
+    assert_eq!(outcome(&held_back), FAILING);
+    assert!(held_back.summary.demand.has_queue);
+    let open = off_in("Rolling(Disable)").crashing().cluster_has(Usage::default());
+    assert_eq!(outcome(&open.plan()), UNDONE);
 }
 
 #[test]
 fn a_heal_is_never_rolled_back_late() {
     let healed = off_in("Rolling(Disable) as a heal").running_well().after_a_pass();
-    assert_eq!(outcome(&healed.pods([looping_pod("web-0")]).plan()), FAILING);
+    assert_eq!(outcome(&healed.crashing().plan()), FAILING);
 }
 
 #[test]
-fn a_workload_that_has_run_well_through_its_probation_is_not_blamed() {
-    let late_loop = [unready_pod("web-0").exited(3, 1, 9000, 1).backing_off()];
+fn a_workload_that_has_run_well_through_its_probation_is_blamed_only_with_evidence() {
+    let with_none = off_in("Rolling(Disable)").running_well().rollout(json!({"probationSeconds": 0}));
+    let dependent = || web().our_false().dependent().in_state("Applied(Verified)").mode("Audit");
     check_transitions([
-        ("just before its end", off_in(ON_PROBATION).running_well().at(2799), ON_PROBATION),
-        ("at its end", off_in(ON_PROBATION).running_well().at(2800), "Applied(Verified)"),
+        ("just before its end", on_probation().running_well().at(2799), ON_PROBATION),
+        ("at its end", on_probation().running_well().at(2800), VERIFIED),
+        ("with none", with_none, VERIFIED),
+        ("afterwards", off_in("Applied(Verified)").crashing(), VERIFIED),
+        ("afterwards, and it names a link", dependent().crashing(), "Applied, failing"),
         (
-            "with none",
-            off_in("Rolling(Disable)").running_well().rollout(json!({"probationSeconds": 0})),
-            "Applied(Verified)",
+            "its pod has been good for only a part of it",
+            on_probation().pods([ready_pod("web-0").started_at(2000)]).at(2800),
+            ON_PROBATION,
         ),
-        ("afterwards", off_in("Applied(Verified)").pods([looping_pod("web-0")]), "Applied(Verified)"),
-        ("a loop that began in it, while the operator was away", looping().at(9000), ROLLED_BACK),
-        ("a loop that began after it", off_in(ON_PROBATION).pods(late_loop).at(9000), "Applied(Verified)"),
     ]);
-    assert_eq!(off_in(ON_PROBATION).running_well().plan().effects.replan_at, Some(2800));
+    assert_eq!(on_probation().running_well().plan().effects.replan_at, Some(2800));
 }
 
 #[test]
-fn trouble_at_the_end_of_probation_gets_time_to_prove_itself() {
-    let unready = || off_in(ON_PROBATION).pods([unready_pod("web-0").ready_condition(false, 2700)]);
-    let crashed = || off_in(ON_PROBATION).pods([ready_pod("web-0").exited(1, 1, 2700, 20)]);
+fn trouble_at_the_end_of_probation_gets_as_long_again_to_prove_itself() {
+    let crashed = || {
+        let pod = ready_pod("web-1").exited(1, 1, 2700, 1700).ready_condition(true, 2700);
+        on_probation().replicas(2).pods([ready_pod("web-0"), pod])
+    };
+    check_transitions([("one crash", crashed().at(4499), ON_PROBATION), ("and no more", crashed().at(4500), VERIFIED)]);
+}
+
+#[test]
+fn where_we_did_not_start_from_full_health_only_a_larger_share_is_a_failure() {
+    let standby = |name| unready_pod(name).started_at(100);
+    let before = [steady_pod("web-0").old(), standby("web-1").old(), standby("web-2").old()];
+    let released = web().our_false().replicas(3).pods(before).after_a_pass().at(2000);
+    let with = |first: TestPod| released.clone().pods([first, unready_pod("web-1"), unready_pod("web-2")]);
+    let halfway = [looping_pod("web-0"), standby("web-1").old(), standby("web-2").old()];
     check_transitions([
-        ("unready", unready().at(2800), ON_PROBATION),
-        ("unready for the whole deadline", unready().at(3300), FAILING),
-        ("one crash", crashed().at(2800), ON_PROBATION),
-        ("and no more", crashed().at(3400), "Applied(Verified)"),
+        ("its standbys are never Ready", with(ready_pod("web-0")), ON_PROBATION),
+        ("now none is", with(looping_pod("web-0")), FAILING),
+        ("the same, while the standbys still have links", released.clone().pods(halfway), FAILING),
     ]);
 }
 
 #[test]
-fn a_pod_that_was_broken_before_excuses_only_its_own_share() {
-    let baseline = json!({"ready": 1, "unready": 1, "steady": 1, "restarting": [{"container": "app", "crashed": true, "runsFor": 1}]});
-    let entry = json!({"phase": "Changed", "reason": "Verified", "probation": {"since": 1000, "mayRollBack": true, "baseline": baseline}});
-    let with = |second| web().our_false().replicas(2).stored_as(entry.clone()).pods([looping_pod("a"), second]);
-    check_transitions([("one", with(ready_pod("b")), ON_PROBATION), ("both", with(looping_pod("b")), ROLLED_BACK)]);
-}
-
-#[test]
-fn it_has_not_recovered_while_half_its_pods_are_in_a_crash_loop() {
-    let pods = [ready_pod("a"), ready_pod("b"), looping_pod("c"), looping_pod("d")];
-    check_transitions([(
-        "after a scale-up",
-        off_in("Applied(Failing) on probation").replicas(4).pods(pods).braked().at(1100),
-        FAILING,
-    )]);
-}
-
-#[test]
-fn it_has_recovered_once_it_outlasts_its_last_run() {
-    let restarted = || off_in("Applied(Failing)").pods([ready_pod("web-0").exited(3, 1, 2000, 120)]);
+fn a_failure_ends_only_when_the_pods_recover() {
+    let failing = || off_in("Applied(Failing)").rollout(json!({"soakSeconds": 60}));
+    let restarted = || failing().pods([ready_pod("web-0").exited(3, 1, 2000, 120)]);
     check_transitions([
-        ("not yet twice as long", restarted().at(2239), FAILING),
+        ("not yet twice as long as its last run", restarted().at(2239), FAILING),
         ("twice as long", restarted().at(2240), ON_PROBATION),
-        ("a new pod that has only just started", off_in("Applied(Failing)").running_well().at(1009), FAILING),
+        ("a new pod that has not been good for a soak", failing().running_well().at(1059), FAILING),
+        ("one that has", failing().running_well().at(1060), ON_PROBATION),
+        ("some pods are still in a crash loop", looping_in(failing(), 1, 4).at(1100), FAILING),
         ("while we can't see it", restarted().at(2240).pods_unseen(), FAILING),
-        ("scaled to zero", off_in("Applied(Failing)").replicas(0), "Observing"),
+        ("scaled to zero", failing().replicas(0), FAILING),
+        ("released again", failing().then_released(), FAILING),
     ]);
     assert_eq!(restarted().at(2100).plan().effects.replan_at, Some(2240));
 }
 
 #[test]
-fn an_owners_release_that_is_blocked_is_not_failing_and_gets_a_new_deadline() {
-    let blocked = off_in("Observing").pods([waiting_pod("web-0", "ErrImagePull")]).at(1600).after_a_pass().at(9000);
-    assert_eq!(blocked.plan().ledger, blocked.clone().at(9999).plan().ledger, "it is quiet meanwhile");
-    let starting = blocked.pods([unready_pod("web-0")]).after_a_pass();
-    check_transitions([
-        ("as it starts", starting.clone().at(9599), "Observing"),
-        ("too late", starting.at(9600), FAILING),
-    ]);
+fn a_release_that_is_blocked_is_not_failing_and_causes_no_write() {
+    let blocked = off_in("Observing").pods([waiting_pod("web-0", "ErrImagePull")]).after_a_pass();
+    assert_eq!(outcome(&blocked.clone().at(9000).plan()), ON_PROBATION);
+    assert_eq!(blocked.plan().ledger, blocked.at(9000).plan().ledger);
 }
 
 /// A CronJob that got our `false` at time 900.
@@ -156,41 +171,38 @@ fn cron_job(state: &str, jobs: &[(i64, bool, &str)]) -> Setup {
 }
 
 #[test]
-fn a_cron_job_is_judged_by_its_first_job() {
-    const WAITING: &str = "Applied(NoPodsYet)";
-    const WAS_FAILING: &str = "Applied(Unjudged)";
-    let ours = |jobs| cron_job(WAITING, jobs);
+fn a_cron_job_is_judged_by_its_first_three_jobs() {
+    let ours = |jobs| cron_job("Applied(NoPodsYet)", jobs);
     let (good_before, bad_before, bad_after) = ((800, true, "Complete"), (850, true, "Failed"), (950, false, "Failed"));
+    let good_after = |created| (created, false, "Complete");
     let deleted =
         |scheduled, succeeded| json!({"lastScheduleTime": time(scheduled), "lastSuccessfulTime": time(succeeded)});
     let struggling = merged(job("web-950", 950, false, ""), json!({"status": {"failed": 3}}));
     let broke = [good_before, bad_after];
+    let two_good = [good_before, good_after(910), good_after(920)];
+    let three_good = [good_after(910), good_after(920), good_after(930)];
     check_transitions([
-        ("it is running", ours(&[good_before, (950, false, "")]), WAITING),
-        ("it succeeded", ours(&[bad_before, (950, false, "Complete")]), "Applied(Verified)"),
-        ("it failed", ours(&broke), ROLLED_BACK),
-        ("so had the last before it", ours(&[good_before, bad_before, bad_after]), WAS_FAILING),
-        ("the last before it failed, and it has not run", ours(&[good_before, bad_before]), WAS_FAILING),
-        ("the same, and no Job is kept", ours(&[]).status(deleted(850, 800)), WAS_FAILING),
+        ("it is running", ours(&[good_before, (950, false, "")]), ON_PROBATION),
+        ("two have succeeded", ours(&two_good).after_a_pass().at(9000), ON_PROBATION),
+        ("three have", ours(&three_good).after_a_pass().at(9000), VERIFIED),
+        ("three have, within the time of a probation", ours(&three_good), ON_PROBATION),
+        ("it failed", ours(&broke), UNDONE),
+        ("the first had no work", ours(&[good_before, good_after(910), bad_after]), UNDONE),
+        ("the last before it failed too", ours(&[good_before, bad_before, bad_after]), ON_PROBATION),
         (
             "it made up for a start that was missed before the change",
             ours(&[good_before]).beside(job("web-14", 950, false, "Failed")).status(deleted(840, 810)),
-            ROLLED_BACK,
+            UNDONE,
         ),
-        ("the earlier failure has since been deleted", cron_job(WAS_FAILING, &broke), WAS_FAILING),
-        ("it was failing, and now succeeds", cron_job(WAS_FAILING, &[(950, false, "Complete")]), "Applied(Verified)"),
-        ("its pods keep failing", ours(&[good_before]).beside(struggling), "Applied(NoPodsYet), failing"),
+        ("its pods keep failing", ours(&[good_before]).beside(struggling), UNDONE),
         ("there was none before it", ours(&[bad_after]), FAILING),
-        ("it is from an earlier attempt", ours(&[good_before, (850, false, "Failed")]), WAITING),
-        ("it failed, and no Job is kept", ours(&[]).status(deleted(950, 800)), ROLLED_BACK),
-        ("it succeeded, and no Job is kept", ours(&[]).status(deleted(950, 960)), "Applied(Verified)"),
+        ("and that has lasted five minutes", ours(&[bad_after]).after_a_pass().at(NOW + 300), UNDONE),
+        ("it is from an earlier attempt", ours(&[good_before, (850, false, "Failed")]), ON_PROBATION),
+        ("it failed, and is not kept", ours(&[good_before]).status(deleted(950, 800)), UNDONE),
+        ("it succeeded, and is not kept", ours(&[good_before]).status(deleted(950, 960)), ON_PROBATION),
         ("it failed over the limit", ours(&broke).over_limit(), FAILING),
         ("it was the owner's release", cron_job("Observing", &broke), FAILING),
-        (
-            "a later one succeeded",
-            cron_job("Applied(Failing)", &[bad_after, (990, false, "Complete")]),
-            "Applied(Verified)",
-        ),
+        ("a later one succeeded", cron_job("Applied(Failing)", &[bad_after, good_after(990)]), ON_PROBATION),
     ]);
 }
 
@@ -202,7 +214,8 @@ fn a_failed_job_takes_no_slot_and_counts_as_no_failure() {
 }
 
 #[test]
-fn a_failure_stays_in_sight_if_its_restore_is_skipped() {
-    let failing = off_in("Applied(Failing)").pods([looping_pod("web-0")]).mode("Restore");
-    assert_eq!(state_in(&failing.strategy("Recreate").plan()), "Applied/Failing");
+fn a_workload_that_is_failing_is_restored_whatever_its_strategy_and_the_windows() {
+    let closed = json!({"windows": [{"start": "12:00", "end": "13:00"}]});
+    let failing = off_in("Applied(Failing)").crashing().mode("Restore").rollout(closed).strategy("Recreate");
+    assert_eq!(outcome(&failing.plan()), "Intended(Restore)+Failing, patch");
 }

@@ -17,42 +17,43 @@ fn an_ordinary_change_deletes_no_pod() {
         set_of_three(web().our_false(), "Rolling(Disable)").pods(pods)
     };
     check_transitions([
-        ("peers that hold an election", rolling(unready_pod), "Rolling(Disable)"),
-        ("peers in a crash loop", rolling(looping_pod), "Rolling(Disable)"),
-        ("an election at OverLimit", rolling(unready_pod).over_limit(), "Rolling(Disable)"),
-        ("peers that can't start at OverLimit", rolling(looping_pod).over_limit(), "Rolling(Disable), delete web-0"),
+        ("peers that hold an election", rolling(unready_pod), "Rolling(Disable)+OnProbation"),
+        ("peers in a crash loop", rolling(looping_pod), "Rolling(Disable)+OnProbation"),
+        ("an election at OverLimit", rolling(unready_pod).over_limit(), "Rolling(Disable)+OnProbation"),
+        (
+            "peers that can't start at OverLimit",
+            rolling(looping_pod).over_limit(),
+            "Rolling(Disable)+OnProbation, delete web-0",
+        ),
     ]);
 }
 
 #[test]
 fn a_pod_is_deleted_only_if_it_is_stuck() {
+    const DELETED: &str = "delete web-0";
     let with = |state, pod: TestPod| set_of_three(web().mode("Audit"), state).pods([pod.old()]);
     let undoing = |pod| with("Undoing(Disable)", pod);
-    let unready_since = |second| unready_pod("web-0").ready_condition(false, second);
+    let lapsed_at =
+        |second| unready_pod("web-0").ready_condition(false, second).with(json!({"status": {"startTime": time(100)}}));
     let partition = json!({"spec": {"strategy": {"rollingUpdate": {"partition": 1}}}});
-    check_transitions([
-        ("it has crashed", undoing(crashing_pod("web-0")), "Undoing(Disable), delete web-0"),
-        ("it can't start", undoing(waiting_pod("web-0", "ErrImagePull")), "Undoing(Disable), delete web-0"),
-        ("it is being created", undoing(waiting_pod("web-0", "ContainerCreating")), "Undoing(Disable)"),
-        ("it has been unready for the deadline", undoing(unready_since(NOW - 600)), "Undoing(Disable), delete web-0"),
-        ("for a second less", undoing(unready_since(NOW - 599)), "Undoing(Disable)"),
-        (
-            "it crashed long before it turned unready",
-            undoing(unready_since(1005).exited(1, 1, 900, 9)),
-            "Undoing(Disable)",
-        ),
-        ("one crash in a restore", with("Rolling(Restore)", crashing_pod("web-0")), "Rolling(Restore)"),
-        ("a loop in a restore", with("Rolling(Restore)", looping_pod("web-0")), "Rolling(Restore), delete web-0"),
-        (
-            "a loop in a return",
-            with("Rolling(Restore/Dependency)", looping_pod("web-0")),
-            "Rolling(Restore/Dependency), delete web-0",
-        ),
-        ("of another revision", undoing(looping_pod("web-0").links(true)), "Undoing(Disable)"),
-        ("below a partition", undoing(looping_pod("web-0")).with(partition), "Undoing(Disable)"),
-        ("under OnDelete", undoing(looping_pod("web-0")).strategy("OnDelete"), "Held(RolledBack)"),
-    ]);
-    assert_eq!(undoing(unready_since(NOW - 599)).plan().effects.replan_at, Some(NOW + 1));
+    check(
+        [
+            ("it is in a crash loop", undoing(looping_pod("web-0")), DELETED),
+            ("it has crashed once", undoing(crashing_pod("web-0")), ""),
+            ("it can't start", undoing(waiting_pod("web-0", "ErrImagePull")), DELETED),
+            ("it is being created", undoing(waiting_pod("web-0", "ContainerCreating")), ""),
+            ("it has been unready for a soak", undoing(lapsed_at(NOW - 10)), DELETED),
+            ("for a second less", undoing(lapsed_at(NOW - 9)), ""),
+            ("in a restore, where it may be holding an election", with("Rolling(Restore)", lapsed_at(NOW - 599)), ""),
+            ("for the whole deadline", with("Rolling(Restore)", lapsed_at(NOW - 600)), DELETED),
+            ("a loop in a restore", with("Rolling(Restore)", looping_pod("web-0")), DELETED),
+            ("a loop in a return", with("Rolling(Restore/Dependency)", looping_pod("web-0")), DELETED),
+            ("of another revision", undoing(looping_pod("web-0").links(true)), ""),
+            ("below a partition", undoing(looping_pod("web-0")).with(partition), ""),
+            ("under OnDelete", undoing(looping_pod("web-0")).strategy("OnDelete"), ""),
+        ],
+        |setup| outcome(&setup.plan()).split(", ").filter(|part| part.starts_with("delete")).collect(),
+    );
 }
 
 #[test]
@@ -62,15 +63,18 @@ fn pods_are_deleted_one_at_a_time_from_the_lowest_ordinal() {
         set_of_three(web().our_false(), "Rolling(Disable) as a heal").pods(pods.into_iter().collect::<Vec<_>>())
     };
     check_transitions([
-        ("all are stuck", healing(Some(looping_pod("web-0").old())), "Rolling(Disable), delete web-0"),
-        ("the first is about to be", healing(Some(crashing_pod("web-0").old())), "Rolling(Disable)"),
-        ("the first is gone", healing(None), "Rolling(Disable)"),
+        ("all are stuck", healing(Some(looping_pod("web-0").old())), "Rolling(Disable)+OnProbation, delete web-0"),
+        ("the first is gone", healing(None), "Rolling(Disable)+OnProbation"),
         (
             "its replacement is being created",
             healing(Some(waiting_pod("web-0", "ContainerCreating"))),
-            "Rolling(Disable)",
+            "Rolling(Disable)+OnProbation",
         ),
-        ("its replacement waits for a quorum", healing(Some(unready_pod("web-0"))), "Rolling(Disable), delete web-1"),
+        (
+            "its replacement waits for a quorum",
+            healing(Some(unready_pod("web-0"))),
+            "Rolling(Disable)+OnProbation, delete web-1",
+        ),
     ]);
 }
 
@@ -91,7 +95,7 @@ fn a_heal_goes_as_far_as_its_evidence() {
             ("Critical, out of hours", critical().crash_looping().rollout(closed()), "Pending/Window"),
             ("a note", web().beside(service("db")).crash_looping(), "Pending/Down"),
             ("slow to start", web().colliding().over_limit().down().pods([unready_pod("web-0")]), "Pending/Down"),
-            ("one crash", web().colliding().down().crashing(), "Pending/Down"),
+            ("one crash", web().colliding().down().pods([crashing_pod("web-0")]), "Pending/Down"),
             ("another container is in the loop", web().colliding().down().pods([in_a_sidecar]), "Pending/Down"),
             (
                 "a pod is Ready, though not available",
@@ -125,21 +129,18 @@ fn links_go_back_only_for_a_strong_name_of_a_service_that_exists() {
     let naming = |text, name| web().our_false().args(&[text]).beside(service(name)).in_state("Applied(Verified)");
     check_transitions([
         ("a strong name", naming("$APP_SERVICE_HOST", "app"), "Intended(Restore/Dependency), patch"),
-        ("of no Service", naming("$APP_SERVICE_HOST", "other"), "Applied(Verified)"),
-        ("a bare name", naming("$APP_PORT", "app"), "Applied(Verified)"),
-        ("a bare name that looks strong", naming("$APP_SERVICE_PORT", "app-service"), "Applied(Verified)"),
-        ("a piece of a name", naming("${NAME}_SERVICE_HOST", "app"), "Applied(Verified)"),
+        ("of no Service", naming("$APP_SERVICE_HOST", "other"), "Applied"),
+        ("a bare name", naming("$APP_PORT", "app"), "Applied"),
+        ("a bare name that looks strong", naming("$APP_SERVICE_PORT", "app-service"), "Applied"),
+        ("a piece of a name", naming("${NAME}_SERVICE_HOST", "app"), "Applied"),
     ]);
 }
 
 #[test]
 fn a_return_waits_for_a_slot_and_is_first_in_line_for_one() {
     let dependent = || web().our_false().dependent().in_state("Applied(Verified)");
-    let plan = dependent().cluster_has(Usage { slots: 0, batches: 1, failures: 0 }).plan();
-    assert_eq!(
-        (outcome(&plan).as_str(), plan.effects.waiting_for),
-        ("Applied(Verified)", [Waiting::SlotToHeal].into())
-    );
+    let plan = dependent().cluster_has(Usage { slots: 0, batches: 1, failures: 0, uncured: 5 }).plan();
+    assert_eq!((outcome(&plan).as_str(), plan.effects.waiting_for), ("Applied", [Waiting::SlotToHeal].into()));
     assert_eq!(dependent().plan().summary.demand.usage.slots, 1);
 }
 

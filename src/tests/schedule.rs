@@ -8,13 +8,6 @@ use crate::checks::tests::inventory_of;
 use crate::inventory::Inventory;
 use crate::migration::budget::{Usage, Waiting};
 
-#[test]
-fn nothing_starts_until_the_watch_of_pods_shows_those_that_the_status_counts() {
-    let plan = web().at(5).plan();
-    assert_eq!((outcome(&plan).as_str(), plan.effects.replan_at), ("Untouched", Some(15)));
-    assert_eq!(outcome(&web().running_well().at(5).plan()), "Intended(Disable), patch");
-}
-
 /// Each has a uid as long as a real one.
 fn nine_thousand_with_no_pods() -> Inventory {
     let workloads = (0..9000).map(|index| deployment(&format!("{index:036}"), 0));
@@ -42,7 +35,8 @@ fn a_batch_stops_where_the_ledger_is_full() {
 
 #[test]
 fn a_batch_goes_on_only_while_the_cluster_has_a_place_for_it() {
-    let plan = web().replicas(0).after_a_pass().cluster_has(Usage { slots: 10, batches: 0, failures: 5 }).plan();
+    let plan =
+        web().replicas(0).after_a_pass().cluster_has(Usage { slots: 10, batches: 0, failures: 5, uncured: 5 }).plan();
     assert_eq!((plan.effects.actions.len(), plan.effects.waiting_for), (0, [Waiting::Batch].into()));
 }
 
@@ -55,7 +49,12 @@ fn the_retry_of_a_refused_patch_takes_no_place_from_another_batch() {
 #[test]
 fn the_last_slot_is_left_for_another_namespaces_workload_that_is_down() {
     let demand = |slots| {
-        web().cluster_has(Usage { slots, batches: 1, failures: 5 }).slots_kept_for_heals(1).plan().summary.demand
+        web()
+            .cluster_has(Usage { slots, batches: 1, failures: 5, uncured: 5 })
+            .slots_kept_for_heals(1)
+            .plan()
+            .summary
+            .demand
     };
     assert_eq!((demand(1).usage.slots, demand(1).waiting_for), (0, [Waiting::Slot].into()));
     assert_eq!(demand(2).usage.slots, 1);

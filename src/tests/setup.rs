@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::pods::{TestPod, controller, crashing_pod, looping_pod, ready_pod, replica_set};
+use super::pods::{TestPod, controller, looping_pod, ready_pod, replica_set, steady_pod};
 use crate::api::ledger::tests::stored_states;
-use crate::api::ledger::{self, LedgerEntries, state_name};
+use crate::api::ledger::{self, Change, LedgerEntries, Migration, state_name};
 use crate::api::policy::Kind;
 use crate::api::report::WorkloadReport;
 use crate::api::{CHANGED, IGNORE, NAME, RETRY};
@@ -63,7 +63,8 @@ pub struct Setup {
     policy: Option<Value>,
     others: Vec<Value>,
     entries: LedgerEntries,
-    pods: Vec<TestPod>,
+    /// With `None`, a workload whose links were never turned off has as many steady pods as are available.
+    pods: Option<Vec<TestPod>>,
     /// Whether a revision carries our annotation, once that has been looked up.
     has_our_revision: Option<bool>,
     pub settings: Settings,
@@ -73,7 +74,6 @@ pub struct Setup {
     allowance: Allowance,
     is_watch_failing: bool,
     can_see_pods: bool,
-    pub can_see_since: i64,
 }
 
 /// A Deployment with one pod and links on, under `Enforce` with no soak.
@@ -84,15 +84,17 @@ pub fn web() -> Setup {
         others: Vec::new(),
         owner_fields: OwnerFields::new(),
         entries: Default::default(),
-        pods: Vec::new(),
+        pods: None,
         has_our_revision: None,
         settings: Settings::default(),
         now: NOW,
         refusal: None,
-        allowance: Allowance { available: Usage { slots: 10, batches: 1, failures: 5 }, slots_kept_for_heals: 0 },
+        allowance: Allowance {
+            available: Usage { slots: 10, batches: 1, failures: 5, uncured: 5 },
+            slots_kept_for_heals: 0,
+        },
         is_watch_failing: false,
         can_see_pods: true,
-        can_see_since: 0,
     }
 }
 
@@ -263,15 +265,16 @@ impl Setup {
     }
 
     pub fn pods(self, pods: impl Into<Vec<TestPod>>) -> Self {
-        Self { pods: pods.into(), ..self }
+        Self { pods: Some(pods.into()), ..self }
     }
 
     pub fn running_well(self) -> Self {
         self.pods([ready_pod("web-0")])
     }
 
+    /// Its pod is in a crash loop.
     pub fn crashing(self) -> Self {
-        self.pods([crashing_pod("web-0")])
+        self.pods([looping_pod("web-0")])
     }
 
     /// It is down, and its pod is in a crash loop.
@@ -311,6 +314,16 @@ impl Setup {
         Self { can_see_pods: false, ..self.watch_failing() }
     }
 
+    fn usual_pods(&self) -> Vec<TestPod> {
+        let is_being_replaced = self.entries.get("web").is_some_and(|entry| {
+            let is_first_intent = matches!(entry.migration, Migration::Intended { change: Change::Disable, .. });
+            entry.migration.open_start().is_some() && !is_first_intent
+        });
+        let workload = self.workload();
+        let has_pods = workload.kind.has_revisions() && !workload.links_field.is_off() && !is_being_replaced;
+        (0..workload.status.available).filter(|_| has_pods).map(|index| steady_pod(&format!("web-{index}"))).collect()
+    }
+
     /// Everything was first seen at time 0.
     pub fn inventory(&self) -> Inventory {
         let mut objects = vec![self.object.clone()];
@@ -319,7 +332,8 @@ impl Setup {
         for (name, revision) in [("web-old", 1), ("web-new", 2)] {
             objects.push(merged(replica_set(name, revision), controller("apps/v1", "Deployment", "web")));
         }
-        objects.extend(self.pods.iter().map(|pod| pod.clone().of(&self.object)));
+        let pods = self.pods.clone().unwrap_or_else(|| self.usual_pods());
+        objects.extend(pods.into_iter().map(|pod| pod.of(&self.object)));
         if !self.entries.is_empty() {
             let mut report = json!({"apiVersion": "servicelinks.dev/v1alpha1", "kind": "ServiceLinkReport", "metadata": {"name": NAME}});
             report["ledger"] = json!({"version": ledger::VERSION, "entries": self.entries});
@@ -350,7 +364,8 @@ impl Setup {
             refusals: &refusals,
             allowance: self.allowance,
             starts_blocked: self.is_watch_failing.then_some(StartsBlocked::WatchFailing),
-            can_see_since: self.can_see_since,
+            gaps: &[],
+            leading_since: 0,
             explains: true,
         };
         let input = Input::as_stored(inventory, "shop", &inventory.namespaces["shop"], &self.settings, self.now);

@@ -49,7 +49,11 @@ fn links_that_are_off_are_compliant_or_applied() {
             ("failing, with the policy gone", off_in("Applied(Failing)").no_policy(), "Applied/Failing"),
             ("on probation", off_in("Applied(OnProbation)"), "Applied/Verified"),
             ("no verdict on record", off_in("Applied(Unjudged)"), "Applied/Unverified"),
-            ("old pods", off_in("Applied(TemplateOnly)").status(json!({"updatedReplicas": 0})), "Applied/TemplateOnly"),
+            (
+                "old pods",
+                off_in("Applied(TemplateOnly)").strategy("OnDelete").pods([ready_pod("web-0").old()]),
+                "Applied/TemplateOnly",
+            ),
             ("down at the limit", off_in("Applied(DownAtLimit)").over_limit(), "Applied/StillDown"),
         ],
         state_of,
@@ -78,7 +82,7 @@ fn the_first_reason_to_skip_is_the_one_given() {
 fn the_first_reason_to_wait_is_the_one_given() {
     let closed = json!({"windows": [{"start": "12:00", "end": "13:00"}]});
     let mid_rollout = json!({"replicas": 2, "updatedReplicas": 1});
-    let full = Usage { slots: 0, batches: 0, failures: 5 };
+    let full = Usage { slots: 0, batches: 0, failures: 5, uncured: 5 };
     let failed = Usage { failures: 0, ..full };
     let partitioned =
         || web().stateful_set().with(json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}}));
@@ -105,8 +109,7 @@ fn the_first_reason_to_wait_is_the_one_given() {
             ("the same, over the limit", web().status(mid_rollout).crash_looping().over_limit(), "RollingOut"),
             ("an old pod above a partition", partitioned().pods([ready_pod("web-1").old()]), "Pending/OwnerRollout"),
             ("an old pod below it", partitioned().pods([ready_pod("web-0").old(), ready_pod("web-1")]), "RollingOut"),
-            ("a pod that may be starting", short_of_a_pod().at(14), "Pending/OwnerRollout"),
-            ("a pod that stays unready", short_of_a_pod().at(15), "RollingOut"),
+            ("short of a pod", short_of_a_pod(), "Pending/Down"),
             ("the cluster's failures", out_of_hours().cluster_has(failed), "Pending/TooManyFailures"),
             ("a window", out_of_hours().cluster_has(full), "Pending/Window"),
             ("no slot", web().cluster_has(full), "Pending/Queued"),
@@ -156,7 +159,7 @@ fn stored_states_count_as_exposed_as_slots_and_as_failures_as_they_should() {
         )
     };
     let off_in = |state| web().our_false().in_state(state);
-    let old_pods = off_in("Applied(TemplateOnly)").strategy("OnDelete").status(json!({"updatedReplicas": 0}));
+    let old_pods = off_in("Applied(TemplateOnly)").strategy("OnDelete").pods([ready_pod("web-0").old()]);
     check(
         [
             ("rolling", off_in("Rolling(Disable)"), "0 exposed, 1 slots, 0 failures"),
@@ -183,11 +186,13 @@ fn stored_states_count_as_exposed_as_slots_and_as_failures_as_they_should() {
 
 #[test]
 fn each_wait_that_is_reported_as_queued_says_what_it_is_for() {
-    let full = Usage { slots: 0, batches: 0, failures: 5 };
+    let full = Usage { slots: 0, batches: 0, failures: 5, uncured: 5 };
+    let off = json!({"metadata": {"annotations": {crate::api::CHANGED: "x"}}, "spec": {"template": {"spec": {"enableServiceLinks": false}}}});
+    let api = merged(deployment("api", 1), off);
     for (setup, expected) in [
         (web().watch_failing(), "a watch of servicelinks is failing"),
         (web().cluster_has(full), "--max-concurrent-rollouts"),
-        (web().beside(deployment("api", 1)), "rollout.maxConcurrent"),
+        (web().beside(api).with_entry("api", "Rolling(Disable)"), "rollout.maxConcurrent"),
         (web().replicas(0).cluster_has(full), "in a batch"),
         (web().then_edited(), "listed the revisions"),
     ] {

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::pods::*;
 use super::setup::*;
-use crate::api::ledger::tests::stored_states;
 use crate::api::{CHANGED, RESTORED_FOR_DEPENDENCY};
 
 /// Under `Audit` nothing starts, so a case shows one transition alone.
@@ -22,8 +21,12 @@ fn from_untouched() {
     check_transitions([
         ("audited", audited(), "Untouched"),
         ("enforced", web(), "Intended(Disable), patch"),
-        ("admission set the field", web().our_false(), "Observing"),
-        ("our patch, with its intent lost", web().our_false_still_owned(), "Rolling(Disable), release ownership"),
+        ("admission set the field", web().our_false(), "Applied+OnProbation"),
+        (
+            "our patch, with its intent lost",
+            web().our_false_still_owned(),
+            "Rolling(Disable)+OnProbation, release ownership",
+        ),
         ("the owner set the field", web().field(false), "Untouched"),
         ("a Job can't be watched", web().our_false().job(), "Untouched"),
         ("only our annotation is left", web().annotated(CHANGED, "x"), "Held(RemovedByOwner), Event RemovedByOwner"),
@@ -43,7 +46,7 @@ fn from_idle_and_withdrawn() {
     check_transitions([
         ("idle: our own old revision is no undo", with_our_revision("Idle"), "Intended(Disable), patch"),
         ("idle: nor is our annotation", audited().annotated(CHANGED, RESTORED_FOR_DEPENDENCY).in_state("Idle"), "Idle"),
-        ("idle: admission set the field", off_in("Idle"), "Observing"),
+        ("idle: admission set the field", off_in("Idle"), "Applied+OnProbation"),
         ("withdrawn: nothing has happened since", web().in_state("Withdrawn"), "Intended(Disable), patch"),
         (
             "withdrawn: the patch landed unseen, and was undone",
@@ -53,7 +56,7 @@ fn from_idle_and_withdrawn() {
         (
             "withdrawn: the patch landed after all",
             web().in_state("Withdrawn").our_false_still_owned(),
-            "Rolling(Disable), release ownership",
+            "Rolling(Disable)+OnProbation, release ownership",
         ),
     ]);
 }
@@ -63,11 +66,15 @@ fn from_intended() {
     let intended = || web().in_state("Intended(Disable)");
     check_transitions([
         ("not sent yet", intended(), "Intended(Disable), patch"),
-        ("landed", intended().our_false_still_owned(), "Rolling(Disable), release ownership, Event LinksDisabled"),
+        (
+            "landed",
+            intended().our_false_still_owned(),
+            "Rolling(Disable)+OnProbation, release ownership, Event LinksDisabled",
+        ),
         (
             "landed, but its controller hasn't seen it",
             intended().our_false_still_owned().with(json!({"metadata": {"generation": 2}})),
-            "Rolling(Disable), Event LinksDisabled",
+            "Rolling(Disable)+OnProbation, Event LinksDisabled",
         ),
         ("the owner set the field first", intended().field(true), "Untouched"),
         ("the policy no longer wants it", intended().mode("Audit"), "Withdrawn"),
@@ -84,14 +91,14 @@ fn from_intended() {
             "Held(RemovedByOwner), Event RemovedByOwner",
         ),
         ("a restore, not sent yet", off_in("Intended(Restore)").mode("Restore"), "Intended(Restore), patch"),
-        ("a restore, given up", off_in("Intended(Restore)"), "Applied(Verified)"),
+        ("a restore, given up", off_in("Intended(Restore)"), "Applied"),
         ("a restore, landed", audited().in_state("Intended(Restore)"), "Rolling(Restore), Event LinksRestored"),
         (
             "a return, landed",
             audited().in_state("Intended(Restore/Dependency)"),
             "Rolling(Restore/Dependency), Event LinksRestored",
         ),
-        ("a return that is no longer needed", off_in("Intended(Restore/Dependency)"), "Applied(Verified)"),
+        ("a return that is no longer needed", off_in("Intended(Restore/Dependency)"), "Applied"),
     ]);
 }
 
@@ -104,13 +111,17 @@ fn a_template_that_another_webhook_changed_inside_our_request_is_still_ours() {
         .dependent()
         .with(json!({"spec": {"template": {"spec": {"enableServiceLinks": null}}}}));
     check_transitions([
-        ("a change", changed(intended().our_false()), "UndoIntended(Disable), patch, Event LinksDisabled"),
+        ("a change", changed(intended().our_false()), "UndoIntended(Disable)+Failing, patch, Event LinksDisabled"),
         (
             "a change, and then what may be a release",
             changed(intended().our_false()).with(edited_since),
-            "Applied(Failing), Event LinksDisabled, failing",
+            "Applied+Failing, Event LinksDisabled, failing",
         ),
-        ("an undo", changed(web().in_state("UndoIntended(Disable)")), "Undoing(Disable), Event RolledBack"),
+        (
+            "an undo",
+            web().in_state("UndoIntended(Disable)").then_released(),
+            "Undoing(Disable)+Failing, Event RolledBack",
+        ),
         (
             "a restore",
             changed(web().in_state("Intended(Restore)")),
@@ -129,44 +140,42 @@ fn from_rolling_a_disable() {
     let rolling = || off_in("Rolling(Disable)");
     let unready = |setup: Setup| setup.pods([unready_pod("web-0")]);
     check_transitions([
-        ("it has no pods yet", rolling(), "Rolling(Disable)"),
-        ("its pods can't be seen", rolling().running_well().pods_unseen(), "Rolling(Disable)"),
-        ("soaking", rolling().running_well().rollout(json!({"soakSeconds": 60})), "Rolling(Disable)"),
-        ("soaked", rolling().running_well(), "Applied(OnProbation)"),
+        ("it has no pods yet", rolling(), "Rolling(Disable)+OnProbation"),
+        ("its pods can't be seen", rolling().running_well().pods_unseen(), "Rolling(Disable)+OnProbation"),
+        ("soaking", rolling().running_well().rollout(json!({"soakSeconds": 60})), "Rolling(Disable)+OnProbation"),
+        ("soaked", rolling().running_well(), "Applied+OnProbation"),
         (
             "soaked, but we still own the field",
             rolling().running_well().our_false_still_owned(),
-            "Rolling(Disable), release ownership",
+            "Rolling(Disable)+OnProbation, release ownership",
         ),
-        ("a crash", rolling().crashing(), "UndoIntended(Disable), patch"),
-        ("a crash, with the policy gone", rolling().crashing().no_policy(), "UndoIntended(Disable), patch"),
-        ("a crash, while a watch is failing", rolling().crashing().watch_failing(), "UndoIntended(Disable), patch"),
-        ("a crash, while we back off", rolling().crashing().refused_until(NOW + 1), "UndoIntended(Disable)"),
-        ("a crash over the limit", rolling().crashing().over_limit(), "Applied(DownAtLimit), failing"),
-        ("a crash, while paused", rolling().crashing().paused(), "Rolling(Disable)"),
-        ("a crash loop, while paused", rolling().pods([looping_pod("web-0")]).paused(), "Rolling(Disable), failing"),
-        ("just before the deadline", unready(rolling()).at(1599), "Rolling(Disable)"),
-        ("at the deadline", unready(rolling()).at(1600), "UndoIntended(Disable), patch"),
+        ("a crash", rolling().crashing(), "UndoIntended(Disable)+Failing, patch"),
+        ("a crash, with the policy gone", rolling().crashing().no_policy(), "UndoIntended(Disable)+Failing, patch"),
         (
-            "a pause starts the deadline again",
-            unready(off_in("Rolling(Disable) after a pause")).at(1600),
-            "Rolling(Disable)",
+            "a crash, while a watch is failing",
+            rolling().crashing().watch_failing(),
+            "UndoIntended(Disable)+Failing, patch",
         ),
-        ("no replicas", rolling().replicas(0), "Applied(NoPodsYet)"),
-        ("OnDelete", rolling().strategy("OnDelete").status(json!({"updatedReplicas": 0})), "Applied(TemplateOnly)"),
-        ("a CronJob", rolling().cron_job(), "Applied(NoPodsYet)"),
-        ("the owner released", rolling().then_released().crashing(), "Applied(Failing), failing"),
+        ("a crash, while we back off", rolling().crashing().refused_until(NOW + 1), "UndoIntended(Disable)+Failing"),
+        ("a crash over the limit", rolling().crashing().over_limit(), "Rolling(Disable)+Failing, failing"),
+        ("a crash, while paused", rolling().crashing().paused(), "Rolling(Disable)+Failing, failing"),
+        ("just before the deadline", unready(rolling()).at(1599), "Rolling(Disable)+OnProbation"),
+        ("at the deadline", unready(rolling()).at(1600), "UndoIntended(Disable)+Failing, patch"),
+        ("no replicas", rolling().replicas(0), "Applied+OnProbation"),
+        ("OnDelete", rolling().strategy("OnDelete").status(json!({"updatedReplicas": 0})), "Applied+OnProbation"),
+        ("a CronJob", rolling().cron_job(), "Applied+OnProbation"),
+        ("the owner released", rolling().then_released().crashing(), "Applied+Failing, failing"),
         ("the owner took it out", web().in_state("Rolling(Disable)"), "Held(RemovedByOwner), Event RemovedByOwner"),
         ("the owner set it", rolling().field(true), "Untouched"),
         (
             "it has come to need a link",
             web().our_false().dependent().in_state("Rolling(Disable)"),
-            "Intended(Restore/Dependency), patch",
+            "Intended(Restore/Dependency)+OnProbation, patch",
         ),
         (
             "our view is older than the entry",
             web().then_edited().in_state("Rolling(Disable)").with(json!({"metadata": {"generation": 1}})),
-            "Rolling(Disable)",
+            "Rolling(Disable)+OnProbation",
         ),
     ]);
 }
@@ -197,26 +206,28 @@ fn from_rolling_a_restore_or_a_return() {
 #[test]
 fn from_an_undo() {
     let intended = || off_in("UndoIntended(Disable)");
-    let stuck = crashing_pod("web-1").old();
-    let no_baseline =
-        merged(stored_states()["Undoing(Disable) after a block"].clone(), json!({"run": {"baseline": null}}));
+    let stuck = looping_pod("web-1").old();
     let blocked = |second: TestPod| {
         web().stateful_set().in_state("Undoing(Disable) after a block").pods([ready_pod("web-0"), second])
     };
     check_transitions([
-        ("not sent yet", intended().no_policy(), "UndoIntended(Disable), patch"),
-        ("landed", web().in_state("UndoIntended(Disable)"), "Undoing(Disable), Event RolledBack"),
-        ("the owner released first", intended().then_released(), "Observing"),
-        ("the owner set the field first", intended().field(true), "Untouched"),
-        ("the namespace went over the limit first", intended().over_limit(), "Applied(DownAtLimit), failing"),
+        ("not sent yet", intended().no_policy(), "UndoIntended(Disable)+Failing, patch"),
+        ("landed", web().in_state("UndoIntended(Disable)"), "Undoing(Disable)+Failing, Event RolledBack"),
+        ("the owner released first", intended().then_released(), "Applied+Failing, failing"),
+        ("the owner set the field first", intended().field(true).running_well(), "Untouched"),
+        ("the namespace went over the limit first", intended().over_limit(), "Applied+Failing, failing"),
         ("its pods are back", web().in_state("Undoing(Disable)").running_well(), "Held(RolledBack)"),
-        ("its pods are not back yet", web().in_state("Undoing(Disable)").crashing(), "Undoing(Disable)"),
-        ("its pods never come back", web().in_state("Undoing(Disable)").crashing().at(1600), "Held(RolledBack)"),
+        (
+            "its pods are not back yet",
+            web().in_state("Undoing(Disable)").pods([unready_pod("web-0")]),
+            "Undoing(Disable)+Failing",
+        ),
+        ("its pods fail with links too", web().in_state("Undoing(Disable)").crashing(), "Held(RolledBack)"),
         ("it was down before us", web().in_state("Undoing(Disable) after a heal").crashing(), "Held(RolledBack)"),
         (
             "a StatefulSet's broken pod",
             web().stateful_set().in_state("Undoing(Disable)").pods([ready_pod("web-0"), stuck]),
-            "Undoing(Disable), delete web-1",
+            "Undoing(Disable)+Failing, delete web-1",
         ),
         (
             "of a block, with a pod still out",
@@ -228,11 +239,6 @@ fn from_an_undo() {
             blocked(waiting_pod("web-1", "ErrImagePull")).over_limit().after_a_pass().at(9000),
             "Held(RolledBack)",
         ),
-        (
-            "of a block, with no baseline to return to",
-            blocked(waiting_pod("web-1", "ErrImagePull")).stored_as(no_baseline).after_a_pass().at(9000),
-            "Held(RolledBack)",
-        ),
         ("of a block, with every pod back", blocked(ready_pod("web-1")), "Held(RolledBack)"),
         ("of a restore, not sent yet", web().in_state("UndoIntended(Restore)"), "UndoIntended(Restore), patch"),
         ("of a restore, landed", off_in("UndoIntended(Restore)"), "Undoing(Restore), Event RolledBack"),
@@ -242,14 +248,14 @@ fn from_an_undo() {
 }
 
 #[test]
-fn from_observing() {
+fn from_an_owners_release() {
     let observing = || off_in("Observing");
     check_transitions([
-        ("its pods run well", observing().running_well(), "Applied(OnProbation)"),
-        ("its pods crash", observing().crashing(), "Applied(Failing), failing"),
-        ("it has no pods", observing().replicas(0), "Observing"),
-        ("another release", observing().then_released(), "Observing"),
-        ("OnDelete", observing().strategy("OnDelete").status(json!({"updatedReplicas": 0})), "Applied(TemplateOnly)"),
+        ("its pods run well", observing().running_well(), "Applied+OnProbation"),
+        ("its pods crash", observing().crashing(), "Applied+Failing, failing"),
+        ("it has no pods", observing().replicas(0), "Applied+OnProbation"),
+        ("another release", observing().then_released(), "Applied+OnProbation"),
+        ("OnDelete", observing().strategy("OnDelete").status(json!({"updatedReplicas": 0})), "Applied+OnProbation"),
         ("taken out", web().in_state("Observing"), "Held(RemovedByOwner), Event RemovedByOwner"),
         (
             "admission gave the links back",
@@ -263,41 +269,47 @@ fn from_observing() {
 fn from_applied() {
     let old_pods = || off_in("Applied(TemplateOnly)").strategy("OnDelete");
     check_transitions([
-        ("verified, and released again", off_in("Applied(Verified)").then_released(), "Applied(Verified)"),
+        ("verified, and released again", off_in("Applied(Verified)").then_released(), "Applied"),
         ("taken out", web().in_state("Applied(Verified)"), "Held(RemovedByOwner), Event RemovedByOwner"),
         (
             "our view is from before our patch",
             web().then_edited().in_state("Applied(Verified)").with(json!({"metadata": {"generation": 1}})),
-            "Applied(Verified)",
+            "Applied",
         ),
         ("adopted", web().field(false).in_state("Applied(Verified)"), "Untouched"),
         ("restored", off_in("Applied(Verified)").mode("Restore"), "Intended(Restore), patch"),
         ("a new dependent", off_in("Applied(Verified)").dependent(), "Intended(Restore/Dependency), patch"),
-        ("a new dependent, over the limit", off_in("Applied(Verified)").dependent().over_limit(), "Applied(Verified)"),
-        ("a new dependent, under the brake", off_in("Applied(Verified)").dependent().braked(), "Applied(Verified)"),
-        ("still no pods", off_in("Applied(NoPodsYet)").replicas(0), "Applied(NoPodsYet)"),
-        ("its first pods are ours to judge", off_in("Applied(NoPodsYet)"), "Rolling(Disable)"),
-        ("but only under Enforce", off_in("Applied(NoPodsYet)").mode("NextRollout"), "Observing"),
-        ("and only on the same template", off_in("Applied(NoPodsYet)").then_released(), "Observing"),
-        ("a failed release is not ours to undo", off_in("Applied(Failing)").crashing(), "Applied(Failing), failing"),
-        ("the release after a failed one", off_in("Applied(Failing)").then_released(), "Observing"),
-        ("with no verdict on record", off_in("Applied(Unjudged)").crashing(), "Applied(Unjudged)"),
-        ("old pods remain", old_pods().status(json!({"updatedReplicas": 0})), "Applied(TemplateOnly)"),
-        ("old pods are gone", old_pods(), "Observing"),
+        ("a new dependent, over the limit", off_in("Applied(Verified)").dependent().over_limit(), "Applied"),
+        ("a new dependent, under the brake", off_in("Applied(Verified)").dependent().braked(), "Applied"),
+        ("still no pods", off_in("Applied(NoPodsYet)").replicas(0), "Applied+OnProbation"),
+        ("its first pods fail", off_in("Applied(NoPodsYet)").crashing(), "Applied+Failing, failing"),
+        (
+            "for five minutes",
+            off_in("Applied(NoPodsYet)").crashing().after_a_pass().at(NOW + 300),
+            "UndoIntended(Disable)+Failing, patch",
+        ),
+        ("a failed release is not ours to undo", off_in("Applied(Failing)").crashing(), "Applied+Failing, failing"),
+        ("with no verdict on record", off_in("Applied(Unjudged)").crashing(), "Applied+Failing, failing"),
+        ("old pods remain", old_pods().status(json!({"updatedReplicas": 0})), "Applied+OnProbation"),
+        ("old pods are gone", old_pods(), "Applied+OnProbation"),
         (
             "down, and still over the limit",
             off_in("Applied(DownAtLimit)").down().over_limit(),
-            "Applied(DownAtLimit), failing",
+            "Applied+Failing, failing",
         ),
-        ("down, and the level has fallen", off_in("Applied(DownAtLimit)").down(), "Rolling(Disable)"),
-        ("up again", off_in("Applied(DownAtLimit)").over_limit().running_well(), "Applied(OnProbation)"),
+        (
+            "down, and the level has fallen",
+            off_in("Applied(DownAtLimit)").crash_looping(),
+            "UndoIntended(Disable)+Failing, patch",
+        ),
+        ("up again", off_in("Applied(DownAtLimit)").over_limit().running_well(), "Applied+OnProbation"),
         (
             "old pods remain, and the new ones fail",
             old_pods()
                 .status(json!({"updatedReplicas": 1}))
                 .with(json!({"spec": {"replicas": 2}}))
                 .pods([looping_pod("web-0"), ready_pod("web-1").old()]),
-            "Applied(Failing), failing",
+            "Applied+Failing, failing",
         ),
     ]);
 }
@@ -313,9 +325,9 @@ fn from_held() {
         ("the owner set the field", rolled_back().field(true), "Untouched"),
         ("removed, and released again", removed().then_released(), "Held(RemovedByOwner)"),
         ("removed, and retried", removed().retried("2").mode("Audit"), "Idle"),
-        ("removed, and put back", removed().our_false(), "Observing"),
+        ("removed, and put back", removed().our_false(), "Applied+OnProbation"),
         ("a failed restore", off_in("Held(RestoreFailed)").mode("Restore"), "Held(RestoreFailed)"),
-        ("a failed restore, retried", off_in("Held(RestoreFailed)").retried("2"), "Observing"),
+        ("a failed restore, retried", off_in("Held(RestoreFailed)").retried("2"), "Applied"),
     ]);
 }
 
@@ -325,5 +337,14 @@ fn a_retry_annotation_that_is_already_there_lifts_no_new_hold() {
     check_transitions([
         ("the old value", held.clone(), "Held(RemovedByOwner)"),
         ("the next value", held.retried("8"), "Intended(Disable), patch"),
+    ]);
+}
+
+#[test]
+fn a_pod_that_failed_with_links_off_says_nothing_of_the_undo_whatever_its_revision_is_called() {
+    let undoing = |has_links| web().in_state("Undoing(Disable)").pods([looping_pod("web-0").links(has_links)]);
+    check_transitions([
+        ("without links", undoing(false), "Undoing(Disable)"),
+        ("with them", undoing(true), "Held(RolledBack)"),
     ]);
 }

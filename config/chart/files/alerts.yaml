@@ -42,7 +42,7 @@ groups:
       # An undo has no reason until it has ended, so it counts only once it has dragged on.
       - alert: ServiceLinksRolledBack
         expr: >-
-          max by (namespace) (servicelinks_workloads{state="RolledBack", reason!~"StillDown|Blocked"}) > 0
+          max by (namespace) (servicelinks_workloads{state="RolledBack", reason!="Blocked"}) > 0
           or max by (namespace) (servicelinks_workloads{state="RollingBack"}) > 0
           and max by (namespace) (servicelinks_workloads{state="RollingBack"} offset 10m) > 0
         labels: {severity: warning}

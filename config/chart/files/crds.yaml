@@ -150,7 +150,9 @@ spec:
                 properties:
                   downtime:
                     default: Forbid
-                    description: Allow also changes workloads whose rollout leaves no pod serving.
+                    description: >-
+                      Allow also changes workloads that a restart could hurt, as when it leaves no
+                      pod serving or a PodDisruptionBudget forbids it.
                     enum:
                     - Forbid
                     - Allow
@@ -170,7 +172,9 @@ spec:
                     type: integer
                   maxFailures:
                     default: 1
-                    description: Start nothing in a namespace while this many of its workloads stand RolledBack.
+                    description: >-
+                      Start nothing in a namespace while this many changes there are failing or stand
+                      RolledBack.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
@@ -178,7 +182,7 @@ spec:
                   probationSeconds:
                     default: 1800
                     description: >-
-                      For this long after the soak, a workload that falls into a crash loop is still
+                      For this much running time after the soak, a workload that fails is still
                       rolled back. 0 turns that off.
                     format: int32
                     maximum: 604800.0
@@ -187,15 +191,17 @@ spec:
                   progressDeadlineSeconds:
                     default: 600
                     description: >-
-                      With no progress for this long, the change is undone. The workload's
-                      minReadySeconds and termination grace period are added.
+                      How long a new pod may take to start, unless its startupProbe or the old pods
+                      call for more. A rollout that is blocked for this long is undone.
                     format: int32
                     maximum: 86400.0
                     minimum: 1.0
                     type: integer
                   soakSeconds:
                     default: 60
-                    description: How long the new pods must stay ready, with no crash.
+                    description: >-
+                      How long pods must have been ready, before a change and after it. A pod that is
+                      unready for this long is failing.
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0
@@ -704,7 +710,9 @@ spec:
                 properties:
                   downtime:
                     default: Forbid
-                    description: Allow also changes workloads whose rollout leaves no pod serving.
+                    description: >-
+                      Allow also changes workloads that a restart could hurt, as when it leaves no
+                      pod serving or a PodDisruptionBudget forbids it.
                     enum:
                     - Forbid
                     - Allow
@@ -724,7 +732,9 @@ spec:
                     type: integer
                   maxFailures:
                     default: 1
-                    description: Start nothing in a namespace while this many of its workloads stand RolledBack.
+                    description: >-
+                      Start nothing in a namespace while this many changes there are failing or stand
+                      RolledBack.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
@@ -732,7 +742,7 @@ spec:
                   probationSeconds:
                     default: 1800
                     description: >-
-                      For this long after the soak, a workload that falls into a crash loop is still
+                      For this much running time after the soak, a workload that fails is still
                       rolled back. 0 turns that off.
                     format: int32
                     maximum: 604800.0
@@ -741,15 +751,17 @@ spec:
                   progressDeadlineSeconds:
                     default: 600
                     description: >-
-                      With no progress for this long, the change is undone. The workload's
-                      minReadySeconds and termination grace period are added.
+                      How long a new pod may take to start, unless its startupProbe or the old pods
+                      call for more. A rollout that is blocked for this long is undone.
                     format: int32
                     maximum: 86400.0
                     minimum: 1.0
                     type: integer
                   soakSeconds:
                     default: 60
-                    description: How long the new pods must stay ready, with no crash.
+                    description: >-
+                      How long pods must have been ready, before a change and after it. A pod that is
+                      unready for this long is failing.
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0
@@ -1096,8 +1108,8 @@ spec:
             properties:
               entries:
                 description: >-
-                  One entry for each workload, by uid. One that may be a dependent also has an
-                  entry by kind and name.
+                  One entry for each workload, by uid. One that may be a dependent, or that waits
+                  on its own health, also has an entry by kind and name.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               version:
@@ -1295,6 +1307,7 @@ spec:
                       - Unchecked
                       - ImageUnread
                       - ImageMoved
+                      - ConfigChanged
                       - Explicit
                       - Owned
                       - Paused

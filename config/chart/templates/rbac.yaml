@@ -20,6 +20,10 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  # No restart starts that a budget would not allow.
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  # To see whether another install that has signed a report is still at work.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   # To recognise an owner's rollback.
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

@@ -8,8 +8,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use super::Baseline;
-use super::numbers::{duration, hex, optional_time, time};
+use super::numbers::{hex, optional_time, time};
+use super::{Baseline, Probation, Timing};
 use crate::api::is_default;
 use crate::api::report::Reason;
 
@@ -25,6 +25,8 @@ pub struct LedgerEntry {
     /// `enableServiceLinks`, so our own patch doesn't change it.
     #[serde(rename = "template", with = "hex")]
     pub template_hash: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probation: Option<Box<Probation>>,
     /// How many values of the retry annotation have been used up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
@@ -38,7 +40,7 @@ pub struct LedgerEntry {
 
 impl LedgerEntry {
     pub fn new(migration: Migration, generation: i64, template_hash: u64) -> Self {
-        Self { migration, generation, template_hash, retries: 0, workload: None, gone_since: None }
+        Self { migration, generation, template_hash, probation: None, retries: 0, workload: None, gone_since: None }
     }
 
     /// The value of the retry annotation that lifts this entry's hold. The first retry is attempt 2.
@@ -56,6 +58,8 @@ impl LedgerEntry {
 
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub enum Migration {
+    /// The field is its owner's, as for a workload with no entry. This one is there for its probation.
+    Untouched,
     /// Links are on, because we gave them back or the owner lifted a hold. Old revisions of the workload
     /// still have our annotation, and here that is no sign of an owner's undo.
     Idle,
@@ -63,17 +67,15 @@ pub enum Migration {
     /// our annotation means that it did land, and that the owner undid it.
     Withdrawn,
     /// We have decided on a change, and have not seen its patch land. Giving up returns to `previous`.
-    Intended { change: Change, start: RolloutStart, timing: Timing, previous: Box<Migration> },
+    Intended { change: Change, start: RolloutStart, previous: Box<Migration> },
     /// The patch has landed, and the pods are being replaced or soaked.
     Rolling { change: Change, start: RolloutStart, progress: Box<RolloutProgress> },
     /// A change has failed, and we have not seen the patch that undoes it land.
-    UndoIntended { undo: Undo, start: RolloutStart, timing: Timing },
+    UndoIntended { undo: Undo, start: RolloutStart },
     /// That patch has landed, and the pods are being replaced again.
     Undoing { undo: Undo, start: RolloutStart, progress: Box<RolloutProgress> },
-    /// The owner's own release has our `false` in it. We watch its pods, but never roll it back.
-    Observing(Box<RolloutProgress>),
     /// Our `false` stands.
-    Applied(Outcome),
+    Applied,
     /// We don't repeat the change until the owner sets the field or asks for a retry.
     Held(Hold),
     /// We can't change its template, and our webhook has turned links off in its Pods instead. We may know it
@@ -82,6 +84,8 @@ pub enum Migration {
     /// It may be a dependent, though it shows no dependency now. This is a second entry beside the workload's
     /// own, and `migration/dependents.rs` keeps it.
     MaybeDependent(DependencySign),
+    /// Its change has been waiting for it to be healthy since this time. This too is an entry of its own.
+    Unwell(#[serde(deserialize_with = "time")] i64),
 }
 
 #[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, IntoStaticStr)]
@@ -123,47 +127,8 @@ impl Change {
 /// The change that is being undone, and how it failed.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, IntoStaticStr)]
 pub enum Undo {
-    Disable(Failure),
-    Restore(Failure),
-}
-
-/// What is known of a workload's pods with links off.
-#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, IntoStaticStr)]
-pub enum Outcome {
-    /// They have passed the soak, and a failure may still be put down to our change.
-    OnProbation(Probation),
-    /// They ran well, and no later failure is put down to our change.
-    Verified,
-    /// It had no replicas, or is a CronJob. Its first pods or its first Job are judged like any rollout of ours.
-    NoPodsYet,
-    /// Old pods remain, under `OnDelete` or a partition.
-    TemplateOnly,
-    /// It is failing, and has not been rolled back. `probation` is set if it failed on probation.
-    Failing {
-        detail: Box<str>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        probation: Option<Probation>,
-    },
-    /// Our change failed at `OverLimit`, where no pod with links starts. It is judged again when the level falls.
-    DownAtLimit {
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        detail: Option<Box<str>>,
-    },
-    /// It is never rolled back. Either it is a CronJob that was failing before our change, or the stored entry
-    /// doesn't say whose rollout this was.
-    Unjudged,
-}
-
-#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
-#[serde(rename_all = "camelCase")]
-pub struct Probation {
-    /// Unix seconds. It lasts for the policy's `probationSeconds` from here.
-    pub since: i64,
-    /// The rollout was ours, and was no heal. To undo a heal would only bring the first failure back.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub may_roll_back: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub baseline: Option<Box<Baseline>>,
+    Disable(Box<Failure>),
+    Restore(Box<Failure>),
 }
 
 /// What is known of Pods that our webhook has changed.
@@ -183,26 +148,67 @@ pub enum PodsOutcome {
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, IntoStaticStr)]
 pub enum Hold {
     /// It failed with links off, and has them again.
-    RolledBack(Failure),
+    RolledBack(Box<Failure>),
     /// It failed with links on, and has our `false` again.
-    RestoreFailed(Failure),
+    RestoreFailed(Box<Failure>),
     /// Someone else took our change out.
     RemovedByOwner,
 }
 
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
 pub struct Failure {
     pub cause: FailureCause,
     /// Which pod failed, and how.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<str>>,
+    /// When we found it, in Unix seconds. It is 0 if that is not known.
+    #[serde(default, deserialize_with = "time", skip_serializing_if = "is_default")]
+    pub since: i64,
+    /// What the undo showed, once it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cure: Option<Cure>,
+}
+
+impl Failure {
+    pub fn new(cause: FailureCause, detail: String, since: i64) -> Self {
+        Self { cause, detail: Some(detail.into()), since, cure: None }
+    }
+
+    /// The reason that a report gives with the state `RolledBack`.
+    pub fn reason(&self) -> Reason {
+        match self.cause {
+            _ if self.is_uncured() => Reason::StillDown,
+            FailureCause::Crashed => Reason::Crashed,
+            FailureCause::ProgressDeadlineExceeded => Reason::ProgressDeadlineExceeded,
+            FailureCause::JobFailed => Reason::JobFailed,
+            FailureCause::Blocked => Reason::Blocked,
+            FailureCause::StillDown => Reason::StillDown,
+        }
+    }
+
+    /// Whether it counts toward `maxFailures`. The others either restarted nothing, or were not our doing.
+    pub fn is_counted(&self) -> bool {
+        matches!(self.cause, FailureCause::Crashed | FailureCause::ProgressDeadlineExceeded)
+    }
+
+    /// Whether we blamed our change, and the undo showed that to be wrong.
+    pub fn is_uncured(&self) -> bool {
+        self.is_counted() && self.cure == Some(Cure::StillDown)
+    }
+}
+
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+pub enum Cure {
+    Recovered,
+    StillDown,
 }
 
 #[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureCause {
     Crashed,
     ProgressDeadlineExceeded,
-    /// A CronJob's first Job failed, where the one before had succeeded.
+    /// A Job of a CronJob failed or hung.
     JobFailed,
     /// The rollout could not go on, for a reason that is not links.
     Blocked,
@@ -220,57 +226,29 @@ pub struct RolloutStart {
     /// The workload was down before we touched it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_heal: bool,
-    /// `None` if the change restarts nothing, or if we didn't see the pods before it.
+    pub timing: Timing,
+    /// `None` if there were no pods. Once links are off, the probation has it instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Box<Baseline>>,
-}
-
-/// A copy of the policy's settings, so that a rollout can be judged after its policy is deleted.
-#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
-#[serde(rename_all = "camelCase")]
-pub struct Timing {
-    #[serde(deserialize_with = "duration")]
-    pub soak_seconds: i32,
-    #[serde(deserialize_with = "duration")]
-    pub deadline_seconds: i32,
 }
 
 /// How far a rollout has come. Times are Unix seconds.
 #[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutProgress {
-    pub timing: Timing,
     #[serde(deserialize_with = "time")]
     pub started_at: i64,
-    /// The most new pods that have been ready at once. A pause forgets the count, so that whatever is
-    /// ready when the rollout resumes is progress.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub most_ready: Option<i32>,
-    /// The deadline runs from here.
-    #[serde(deserialize_with = "time")]
-    pub last_progress_at: i64,
     /// The soak runs from here.
     #[serde(default, deserialize_with = "optional_time", skip_serializing_if = "Option::is_none")]
     pub all_ready_since: Option<i64>,
-    /// Since when too few pods have been ready during the soak, as while an evicted one is replaced.
+    /// The deadline runs from here, while the rollout can't go on.
     #[serde(default, deserialize_with = "optional_time", skip_serializing_if = "Option::is_none")]
-    pub short_since: Option<i64>,
-    /// How many times the soak has started again, because a pod turned unready.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub interruptions: u32,
+    pub stalled_since: Option<i64>,
 }
 
 impl RolloutProgress {
-    pub fn starting(timing: Timing, now: i64) -> Self {
-        Self {
-            timing,
-            started_at: now,
-            most_ready: Some(0),
-            last_progress_at: now,
-            all_ready_since: None,
-            short_since: None,
-            interruptions: 0,
-        }
+    pub fn starting(now: i64) -> Box<Self> {
+        Box::new(Self { started_at: now, all_ready_since: None, stalled_since: None })
     }
 }
 
@@ -304,14 +282,15 @@ impl Migration {
 impl fmt::Display for Migration {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (state, which): (_, &str) = match self {
+            Self::Untouched => return out.write_str("Untouched"),
             Self::Idle => return out.write_str("Idle"),
             Self::Withdrawn => return out.write_str("Withdrawn"),
-            Self::Observing(_) => return out.write_str("Observing"),
+            Self::Applied => return out.write_str("Applied"),
+            Self::Unwell(_) => return out.write_str("Unwell"),
             Self::Intended { change, .. } => ("Intended", change.name()),
             Self::Rolling { change, .. } => ("Rolling", change.name()),
             Self::UndoIntended { undo, .. } => ("UndoIntended", undo.into()),
             Self::Undoing { undo, .. } => ("Undoing", undo.into()),
-            Self::Applied(outcome) => ("Applied", outcome.into()),
             Self::Held(hold) => ("Held", hold.into()),
             Self::PodsChanged(outcome) => ("PodsChanged", outcome.into()),
             Self::MaybeDependent(sign) => ("MaybeDependent", sign.into()),
@@ -320,13 +299,24 @@ impl fmt::Display for Migration {
     }
 }
 
-/// The name of a workload's state, also when it has no entry.
+/// The name of a workload's state, also when it has no entry, and then what its probation has come to.
 pub fn state_name(entry: Option<&LedgerEntry>) -> String {
-    entry.map_or("Untouched".into(), |entry| entry.migration.to_string())
+    let Some(entry) = entry else { return Migration::Untouched.to_string() };
+    let probation = match entry.probation.as_deref() {
+        None => "",
+        Some(Probation { failure: None, .. }) => "+OnProbation",
+        Some(_) => "+Failing",
+    };
+    format!("{}{probation}", entry.migration)
 }
 
 impl Undo {
     pub fn failure(&self) -> &Failure {
+        let (Self::Disable(failure) | Self::Restore(failure)) = self;
+        failure
+    }
+
+    pub fn failure_mut(&mut self) -> &mut Failure {
         let (Self::Disable(failure) | Self::Restore(failure)) = self;
         failure
     }
@@ -337,35 +327,5 @@ impl Undo {
             Self::Disable(failure) => Hold::RolledBack(failure.clone()),
             Self::Restore(failure) => Hold::RestoreFailed(failure.clone()),
         }
-    }
-}
-
-impl Outcome {
-    /// The reason that a report gives with the state `Applied`.
-    pub fn reason(&self) -> Reason {
-        match self {
-            Self::OnProbation(_) | Self::Verified => Reason::Verified,
-            Self::NoPodsYet | Self::Unjudged => Reason::Unverified,
-            Self::Failing { .. } => Reason::Failing,
-            Self::TemplateOnly => Reason::TemplateOnly,
-            Self::DownAtLimit { .. } => Reason::StillDown,
-        }
-    }
-}
-
-impl FailureCause {
-    pub fn reason(self) -> Reason {
-        match self {
-            Self::Crashed => Reason::Crashed,
-            Self::ProgressDeadlineExceeded => Reason::ProgressDeadlineExceeded,
-            Self::JobFailed => Reason::JobFailed,
-            Self::Blocked => Reason::Blocked,
-            Self::StillDown => Reason::StillDown,
-        }
-    }
-
-    /// Whether it counts toward `maxFailures`. The others either restarted nothing, or were not our doing.
-    pub fn is_counted(self) -> bool {
-        matches!(self, Self::Crashed | Self::ProgressDeadlineExceeded)
     }
 }

@@ -13,7 +13,7 @@ fn read_back(entries: &LedgerEntries) -> LedgerEntries {
     read(&json!({"version": VERSION, "entries": entries}).to_string()).unwrap()
 }
 
-fn every_state() -> LedgerEntries {
+pub fn every_state() -> LedgerEntries {
     let mut entries = stored_states();
     for stored in entries.values_mut() {
         stored["generation"] = 2.into();
@@ -25,25 +25,34 @@ fn every_state() -> LedgerEntries {
 #[test]
 fn every_field_of_a_version_1_ledger_is_read() {
     let entries = read(include_str!("../testdata/ledger-v1.json")).unwrap();
-    let progress = RolloutProgress {
-        timing: Timing { soak_seconds: 60, deadline_seconds: 600 },
-        started_at: 1_700_000_000,
-        most_ready: Some(2),
-        last_progress_at: 1_700_000_005,
-        all_ready_since: Some(1_700_000_009),
-        short_since: None,
-        interruptions: 1,
-    };
-    let start = RolloutStart { takes_slot: true, is_heal: true, baseline: None };
+    let progress =
+        RolloutProgress { started_at: 1_700_000_000, all_ready_since: Some(1_700_000_009), stalled_since: None };
+    let timing = Timing { soak_seconds: 60, deadline_seconds: 600 };
+    let start = RolloutStart { takes_slot: true, is_heal: true, timing, baseline: None };
     let migration = Migration::Rolling { change: Change::Disable, start, progress: Box::new(progress) };
-    assert_eq!(entries["a"], LedgerEntry::new(migration, 2, 0xa1));
+    let probation = Probation { started_by: StartedBy::Heal, has_earlier_pods: true, ..Probation::default() };
+    assert_eq!(
+        entries["a"],
+        LedgerEntry { probation: Some(Box::new(probation)), ..LedgerEntry::new(migration, 2, 0xa1) }
+    );
     assert_eq!((entries.len(), entries["b"].template_hash, entries["h"].retry_value()), (11, u64::MAX, "3".into()));
 }
 
 #[test]
 fn each_stored_combination_means_the_state_that_it_is_named_for() {
     for (name, entry) in every_state() {
-        assert_eq!(entry.migration.to_string(), name.split(' ').next().unwrap());
+        let expected = match name.split(' ').next().unwrap() {
+            "Applied(Verified)" => "Applied",
+            "Applied(Failing)" | "Applied(DownAtLimit)" => "Applied+Failing",
+            "UndoIntended(Disable)" => "UndoIntended(Disable)+Failing",
+            "Undoing(Disable)" if name.ends_with("a block") => "Undoing(Disable)+OnProbation",
+            "Undoing(Disable)" => "Undoing(Disable)+Failing",
+            "Rolling(Disable)" => "Rolling(Disable)+OnProbation",
+            // Version 1 had a state for each thing that is now part of a probation.
+            other if other.starts_with("Applied(") || other == "Observing" => "Applied+OnProbation",
+            other => other,
+        };
+        assert_eq!(state_name(Some(&entry)), expected, "{name}");
     }
 }
 
@@ -59,10 +68,10 @@ fn each_state_is_read_back_whole_and_so_is_an_intent_over_it() {
     let mut entries = every_state();
     assert_eq!(read_back(&entries), entries);
     for entry in entries.values_mut() {
+        let timing = Timing { soak_seconds: 86_400, deadline_seconds: 86_400 };
         entry.migration = Migration::Intended {
             change: Change::Restore(RestoreCause::Dependency),
-            start: RolloutStart { takes_slot: true, is_heal: false, baseline: None },
-            timing: Timing { soak_seconds: 86_400, deadline_seconds: 86_400 },
+            start: RolloutStart { takes_slot: true, is_heal: false, timing, baseline: None },
             previous: Box::new(entry.migration.clone()),
         };
     }
@@ -86,10 +95,10 @@ fn every_recorded_ledger_opens_with_all_its_entries() {
 
 #[test]
 fn a_time_or_a_duration_that_is_out_of_range_is_brought_into_it() {
-    let timing = json!({"soakSeconds": -1, "deadlineSeconds": -1});
-    let progress = json!({"timing": timing, "startedAt": i64::MIN, "lastProgressAt": i64::MAX, "shortSince": -1});
+    let timing: Timing = serde_json::from_value(json!({"soakSeconds": -1, "deadlineSeconds": -1})).unwrap();
+    assert_eq!(timing, Timing { soak_seconds: 0, deadline_seconds: 0 });
+    let progress = json!({"startedAt": i64::MIN, "allReadySince": i64::MAX, "stalledSince": -1});
     let progress: RolloutProgress = serde_json::from_value(progress).unwrap();
-    assert_eq!(progress.timing, Timing { soak_seconds: 0, deadline_seconds: 0 });
-    assert_eq!((progress.started_at, progress.short_since), (0, Some(0)));
-    assert_eq!(progress.last_progress_at, jiff::Timestamp::MAX.as_second());
+    assert_eq!((progress.started_at, progress.stalled_since), (0, Some(0)));
+    assert_eq!(progress.all_ready_since, Some(jiff::Timestamp::MAX.as_second()));
 }

@@ -4,11 +4,15 @@ use http::Method;
 use serde_json::Value;
 
 use super::pods::FoundPod;
-use crate::api::policy::Kind;
+use crate::api::ledger::NO_BASELINE;
+use crate::api::policy::{Kind, Rollout};
 use crate::client::Client;
 use crate::client::error::ErrorKind;
 use crate::client::paths::{path_of, with_query};
-use crate::inventory::container_status::{CRASH_LOOP_SECONDS, ContainerState, ContainerStatus};
+use crate::health::clock::Clock;
+use crate::health::pod::{Condition, Judge, Symptom};
+use crate::inventory::container_status::ContainerStatus;
+use crate::inventory::pod::Pod;
 use crate::inventory::resource::Resource;
 
 const TAIL_LINES: &str = "200";
@@ -33,33 +37,31 @@ enum ContainerRun {
     Current,
 }
 
+/// The containers that are unwell in a pod that the judge finds neither good nor gone.
 pub fn failing_containers(pod: &FoundPod, now: i64) -> Vec<FailingContainer> {
-    let status = &pod.object.status;
-    let mut failing = Vec::new();
-    for (field, objects) in
-        [("initContainerStatuses", &status.init_container_statuses), ("containerStatuses", &status.container_statuses)]
-    {
-        for (index, object) in objects.iter().enumerate() {
-            let container = ContainerStatus::new(object, false, pod.created());
-            failing.extend(failing_container(&container, &pod.json["status"][field][index], now));
-        }
-    }
-    failing
+    let (Some(record), Ok(spec)) = (Pod::with_any_failure(&pod.object), pod.spec()) else { return Vec::new() };
+    let symptom = match Judge::new(&spec, Rollout::default().timing(), &NO_BASELINE, Clock::at(now)).judge(&record).0 {
+        Condition::Good | Condition::Gone => return Vec::new(),
+        Condition::Failing(symptom) => Some(symptom),
+        Condition::Blocked | Condition::Starting | Condition::Lapsing => None,
+    };
+    let statuses = ["initContainerStatuses", "containerStatuses"].map(|field| pod.json["status"][field].as_array());
+    let unwell = record.containers().iter().filter(|one| !one.is_ready || symptom == Some(Symptom::KeepsEnding(one)));
+    let describe = |container: &ContainerStatus| {
+        let json = statuses.iter().flatten().copied().flatten().find(|json| json["name"] == container.name.as_str())?;
+        failing_container(container, json, symptom == Some(Symptom::KeepsEnding(container)))
+    };
+    unwell.filter_map(describe).collect()
 }
 
-fn failing_container(container: &ContainerStatus, json: &Value, now: i64) -> Option<FailingContainer> {
+fn failing_container(container: &ContainerStatus, json: &Value, keeps_ending: bool) -> Option<FailingContainer> {
     let is_running = container.running_since().is_some();
-    let has_recovered = |at: i64| is_running && container.is_ready && now - at > CRASH_LOOP_SECONDS;
-    let crash = container.last_exit.as_ref().filter(|exit| exit.code != 0 && !has_recovered(exit.at));
-    let failure = match (crash, &container.state) {
+    let crash = container.last_exit.as_ref().filter(|exit| exit.code != 0 || keeps_ending);
+    let failure = match (crash, container.waiting_reason()) {
         (Some(exit), _) => format!("exited with code {}", exit.code),
-        (None, ContainerState::Running { .. }) if !container.is_ready => "is not ready".into(),
-        (None, ContainerState::Waiting { reason })
-            if !["", "PodInitializing", "ContainerCreating"].contains(&reason.as_str()) =>
-        {
-            format!("is waiting: {reason}")
-        }
-        _ => return None,
+        (None, Some(reason)) => format!("is waiting: {reason}"),
+        (None, None) if is_running => "is not ready".into(),
+        (None, None) => return None,
     };
     let mut runs = Vec::new();
     if container.last_exit.is_some() {

@@ -163,11 +163,7 @@ fn failing_pods(pods: &[FoundPod]) -> Vec<(&FoundPod, Vec<FailingContainer>)> {
     for pod in pods {
         let is_history = has_phase(pod, "Failed") && Some(pod.created()) < last_success;
         let containers = logs::failing_containers(pod, now());
-        // An evicted pod stays in the API with its containers' exit codes, and says nothing about its program.
-        let was_stopped = pod.object.metadata.deletion_timestamp.is_some()
-            || !pod.object.status.reason.is_empty()
-            || pod.object.status.is_true("DisruptionTarget");
-        if !is_history && !was_stopped && !containers.is_empty() {
+        if !is_history && !containers.is_empty() {
             failing.push((pod, containers));
         }
     }

@@ -26,7 +26,8 @@ impl<'a> EntryFinder<'a> {
         let own = self.ledger.get(workload.uid.as_str());
         // A pod may give any uid as that of its owner.
         let own = own.filter(|entry| workload.custom.is_none() || is_about_pods(entry));
-        let has_no_past = own.is_none_or(|entry| entry.migration == Migration::Withdrawn);
+        let has_no_past =
+            own.is_none_or(|entry| matches!(entry.migration, Migration::Untouched | Migration::Withdrawn));
         let may_inherit =
             has_no_past && !self.by_name.is_empty() && (workload.is_mutable() || workload.custom.is_some());
         let inherited = || {
@@ -44,7 +45,7 @@ fn inherit(last: &LedgerEntry, workload: &Workload) -> Option<LedgerEntry> {
         Migration::Held(Hold::RestoreFailed(_)) if workload.links_field != LinksField::OurFalse => Migration::Idle,
         migration => migration,
     };
-    Some(entry_for(workload, migration, Some(last)))
+    Some(LedgerEntry { probation: None, ..entry_for(workload, migration, Some(last)) })
 }
 
 /// The state that is kept once the workload is gone. `None` if there is nothing to keep.

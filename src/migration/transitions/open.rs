@@ -1,15 +1,11 @@
 //! Transitions from the states in which a change of ours, or its undo, is under way.
 
-use super::judging::Judged;
 use super::{Advance, withdraw};
 use crate::api::ledger::{
-    Change, Failure, FailureCause, LedgerEntry, Migration, Outcome, Probation, RolloutProgress, RolloutStart, Timing,
-    Undo,
+    Baseline, Change, Cure, Failure, FailureCause, LedgerEntry, Migration, Probation, RolloutProgress, RolloutStart,
+    StartedBy, Undo,
 };
-use crate::api::report::Level;
-use crate::health::baseline;
-use crate::health::stuck::Crashing;
-use crate::health::verdict::{Goal, Verdict};
+use crate::migration::rollout::{Goal, Rollout, Verdict};
 use crate::migration::workload_plan::Occurrence;
 use crate::migration::{Patch, RolloutWait};
 
@@ -18,17 +14,23 @@ impl Advance<'_, '_> {
         &mut self,
         entry: &LedgerEntry,
         change: Change,
-        start: RolloutStart,
-        timing: Timing,
+        mut start: RolloutStart,
     ) -> Option<LedgerEntry> {
         let patch = Patch::from(change);
         if self.workload.links_field == patch.field_after() {
-            self.occurrences.push(Occurrence::ChangeLanded { change, generation: entry.generation });
-            let progress = Box::new(RolloutProgress::starting(timing, self.context.now()));
-            return self.next(&LedgerEntry {
-                migration: Migration::Rolling { change, start, progress },
-                ..self.once_landed(entry)
-            });
+            self.plan.occurrences.push(Occurrence::ChangeLanded { change, generation: entry.generation });
+            let mut landed = self.once_landed(entry);
+            if change == Change::Disable {
+                landed.probation = Some(Box::new(Probation {
+                    started_by: if start.is_heal { StartedBy::Heal } else { StartedBy::Operator },
+                    has_earlier_pods: start.baseline.is_some() || start.takes_slot,
+                    baseline: start.baseline.take(),
+                    ..Probation::default()
+                }));
+            }
+            landed.migration =
+                Migration::Rolling { change, start, progress: RolloutProgress::starting(self.context.now()) };
+            return self.next(&landed);
         }
         if self.workload.links_field != patch.field_before() {
             return None;
@@ -36,15 +38,13 @@ impl Advance<'_, '_> {
         let Some(operator) = self.context.operator() else { return Some(entry.clone()) };
         if let Some(blocked) = operator.starts_blocked {
             // The patch may have landed unseen, so the intent keeps its slot.
-            self.rollout_wait = Some(RolloutWait::StartsBlocked(blocked));
-            return Some(entry.clone());
+            return Some(self.wait(entry.clone(), RolloutWait::StartsBlocked(blocked)));
         }
         if change == Change::Disable && self.workload.generation != entry.generation {
             // Either our patch never landed, or it did and the owner has since taken it out.
             let Some(changed_before) = operator.changed_before else {
                 self.effects.needs_revisions = true;
-                self.rollout_wait = Some(RolloutWait::Revisions);
-                return Some(entry.clone());
+                return Some(self.wait(entry.clone(), RolloutWait::Revisions));
             };
             if self.workload.changed_annotation.is_some() || changed_before.contains(&self.workload.uid) {
                 return Some(self.hold_as_removed(Some(entry)));
@@ -52,7 +52,7 @@ impl Advance<'_, '_> {
         }
         // Each plan withdraws an unsent intent and schedules it again, so that a closed window can still
         // stop it. The state before it is advanced too, since the owner may have released meanwhile.
-        self.withdrawn_intent = Some(start);
+        self.plan.withdrawn_intent = Some(start);
         self.next(&withdraw(entry))
     }
 
@@ -61,44 +61,46 @@ impl Advance<'_, '_> {
         entry: &LedgerEntry,
         change: Change,
         start: RolloutStart,
-        progress: RolloutProgress,
+        mut progress: RolloutProgress,
     ) -> Option<LedgerEntry> {
         // An undo is sent even if the report can't be written. Only our own patch makes us a field manager.
         if change != Change::Disable && self.workload.ownership.is_some() && !self.is_new_release(entry) {
-            let undo = Undo::Restore(Failure { cause: FailureCause::Crashed, detail: None });
-            return self.undo_intended(entry, &undo, start, progress.timing);
+            let failure = Failure { cause: FailureCause::Crashed, detail: None, since: 0, cure: None };
+            return self.undo_intended(entry, &Undo::Restore(Box::new(failure)), start);
         }
+        let finished = if change == Change::Disable { Migration::Applied } else { Migration::Idle };
         if self.has_owner_stepped_in(entry, change.into()) {
-            let migration = match change {
-                Change::Disable => self.start_observing(),
-                Change::Restore(_) => Migration::Idle,
-            };
-            return self.leave_without_verdict(entry, migration);
+            return self.leave_without_verdict(entry, finished);
         }
-        let Judged { verdict, generation, progress } =
-            self.judge_our_rollout(entry, progress, start.baseline.as_deref(), Goal::Soaked);
-        // An ordinary change deletes no pod. But at `OverLimit`, one that has links and is down can never come up.
-        let is_repair = change != Change::Disable || start.is_heal || self.context.level == Level::OverLimit;
-        if is_repair && matches!(verdict, Verdict::Wait(_)) {
-            self.delete_stuck_pod(&progress, Crashing::CrashLoop);
-        }
-        let still_rolling = LedgerEntry {
-            migration: Migration::Rolling { change, start: start.clone(), progress: Box::new(progress) },
-            generation,
-            ..entry.clone()
-        };
-        Some(match (verdict, change) {
-            (Verdict::Wait(wait), _) => self.wait_for_verdict(still_rolling, wait),
-            (Verdict::Failed(failure), Change::Disable) => self.fail_disable(entry, failure, start, progress.timing),
-            (Verdict::Failed(failure), Change::Restore(_)) => {
-                self.intend_undo(entry, Undo::Restore(failure), start, progress.timing)
+        let baseline = start.baseline.as_deref().or_else(|| entry.probation.as_ref()?.baseline.as_deref());
+        let (verdict, failure) = self.follow(baseline, &mut progress, Goal::Soaked);
+        let was_failing =
+            change == Change::Disable && entry.probation.as_ref().is_some_and(|one| one.failure.is_some());
+        let mut open = self.still_open(
+            Migration::Rolling { change, start: self.with_timing(start), progress: Box::new(progress) },
+            entry,
+        );
+        Some(match verdict {
+            // `probation` finds the same failure, and `undo` decides about it.
+            _ if was_failing || (failure.is_some() && change == Change::Disable) => open,
+            _ if failure.is_some() => {
+                self.plan.rollout_failure = failure.map(Box::new);
+                open
             }
-            (Verdict::Passed, Change::Disable) => {
-                let probation =
-                    Probation { may_roll_back: !start.is_heal, baseline: start.baseline, ..self.new_probation() };
-                self.finish_once_field_is_unowned(still_rolling, self.state_after_pass(probation))
+            Verdict::Wait(wait) => self.wait(open, RolloutWait::Verdict(wait)),
+            Verdict::Blocked(cause) if self.plan.has_old_pods() => {
+                self.plan.rollout_failure =
+                    Some(Box::new(Failure::new(FailureCause::Blocked, cause, self.context.now())));
+                open
             }
-            (Verdict::Passed, Change::Restore(_)) => self.finish_once_field_is_unowned(still_rolling, Migration::Idle),
+            // With no old pod left, an undo would restart pods and mend nothing.
+            Verdict::Blocked(_) => self.finish_once_field_is_unowned(open, finished),
+            Verdict::Passed => {
+                if let Some(probation) = open.probation.as_mut().filter(|_| change == Change::Disable) {
+                    probation.has_run_well |= self.workload.status.pods_to_replace > 0;
+                }
+                self.finish_once_field_is_unowned(open, finished)
+            }
         })
     }
 
@@ -107,15 +109,14 @@ impl Advance<'_, '_> {
         entry: &LedgerEntry,
         undo: &Undo,
         start: RolloutStart,
-        timing: Timing,
     ) -> Option<LedgerEntry> {
         let patch = Patch::from(undo);
         if self.workload.links_field == patch.field_after() {
-            let progress = Box::new(RolloutProgress::starting(timing, self.context.now()));
+            let progress = RolloutProgress::starting(self.context.now());
             let migration = Migration::Undoing { undo: undo.clone(), start, progress };
             let undoing = LedgerEntry { migration, ..self.once_landed(entry) }
                 .with_retry_used_up(self.workload.retry_annotation.as_deref());
-            self.occurrences.push(Occurrence::UndoLanded { undoing: undoing.clone() });
+            self.plan.occurrences.push(Occurrence::UndoLanded { undoing: undoing.clone() });
             return self.next(&undoing);
         }
         if self.workload.links_field != patch.field_before() {
@@ -124,50 +125,80 @@ impl Advance<'_, '_> {
         if self.context.operator().is_none() {
             return Some(entry.clone());
         }
-        Some(match undo {
-            // The template that failed is gone, and the one in its place is the owner's.
-            Undo::Disable(_) if self.is_new_release(entry) => self.move_to(self.start_observing(), entry),
-            Undo::Restore(_) if self.is_new_release(entry) => self.move_to(Migration::Idle, entry),
-            Undo::Disable(failure) if self.context.level == Level::OverLimit => self.keep_at_limit(entry, failure),
+        match undo {
+            // The template that failed is gone, or no container with links would start.
+            Undo::Disable(_) if self.is_new_release(entry) || self.context.is_over_limit => {
+                self.leave_without_verdict(entry, Migration::Applied)
+            }
+            Undo::Restore(_) if self.is_new_release(entry) => Some(self.move_to(Migration::Idle, entry)),
             _ => {
                 self.effects.request_patch(self.workload, patch, self.context);
-                self.wait(LedgerEntry { generation: self.workload.generation, ..entry.clone() }, RolloutWait::Patch)
+                Some(self.wait(self.still_open(entry.migration.clone(), entry), RolloutWait::Patch))
             }
-        })
+        }
     }
 
+    /// An undo is an experiment. It ends once its pods have shown whether they run.
     pub(super) fn undoing(
         &mut self,
         entry: &LedgerEntry,
-        undo: &Undo,
+        mut undo: Undo,
         start: RolloutStart,
-        progress: RolloutProgress,
+        mut progress: RolloutProgress,
     ) -> Option<LedgerEntry> {
-        let held = Migration::Held(undo.hold());
-        if self.has_owner_stepped_in(entry, undo.into()) {
-            return self.leave_without_verdict(entry, held);
+        if self.has_owner_stepped_in(entry, (&undo).into()) {
+            return self.leave_without_verdict(entry, Migration::Held(undo.hold()));
         }
-        // At `OverLimit` its pods could never start, and the heals need the slot.
-        let may_wait = start.baseline.is_some() && self.context.level < Level::OverLimit;
-        let goal = if start.is_heal {
-            // A workload that was down before we came is not expected to come up now.
-            Goal::NoStuckPods
-        } else if undo.failure().cause == FailureCause::Blocked && may_wait {
-            // This keeps its slot, or an outage of the registry would cost every StatefulSet a pod in turn.
-            Goal::ReadyAsBefore
-        } else {
-            Goal::PodsReplaced
+        let (verdict, failure) = self.follow(start.baseline.as_deref(), &mut progress, Goal::Recovered);
+        let (start, progress) = (self.with_timing(start), Box::new(progress));
+        let open = self.still_open(Migration::Undoing { undo: undo.clone(), start, progress }, entry);
+        // The undo of a blocked rollout keeps its slot, or an outage of the registry would cost every StatefulSet a pod
+        // in turn. But over the limit its pods could never start, and the heals need the slot.
+        let status = &self.workload.status;
+        let keeps_slot =
+            undo.failure().cause == FailureCause::Blocked && status.takes_pod_away && !self.context.is_over_limit;
+        undo.failure_mut().cure = match verdict {
+            _ if failure.is_some() => Some(Cure::StillDown),
+            Verdict::Wait(wait) => return Some(self.wait(open, RolloutWait::Verdict(wait))),
+            Verdict::Blocked(_) if keeps_slot => return Some(self.wait(open, RolloutWait::Blocked)),
+            Verdict::Passed if status.pods_to_replace > 0 => Some(Cure::Recovered),
+            Verdict::Passed | Verdict::Blocked(_) => None,
         };
-        let Judged { verdict, generation, progress } =
-            self.judge_our_rollout(entry, progress, start.baseline.as_deref(), goal);
-        self.delete_stuck_pod(&progress, Crashing::OneCrash);
-        let migration = Migration::Undoing { undo: undo.clone(), start, progress: Box::new(progress) };
-        let still_undoing = LedgerEntry { migration, generation, ..entry.clone() };
-        Some(match verdict {
-            Verdict::Wait(wait) => self.wait_for_verdict(still_undoing, wait),
-            // There is nothing more to try if the undo fails too.
-            Verdict::Passed | Verdict::Failed(_) => self.finish_once_field_is_unowned(still_undoing, held),
-        })
+        Some(self.finish_once_field_is_unowned(open, Migration::Held(undo.hold())))
+    }
+
+    /// The verdict on an open rollout, and how its new pods are failing if they are.
+    fn follow(
+        &mut self,
+        baseline: Option<&Baseline>,
+        progress: &mut RolloutProgress,
+        goal: Goal,
+    ) -> (Verdict, Option<Failure>) {
+        if self.workload.status.pods_to_replace == 0 {
+            return (Verdict::Passed, None);
+        }
+        let rollout = match Rollout::new(self.plan, baseline, self.context) {
+            Ok(rollout) => rollout,
+            Err(wait) => {
+                // The deadline starts again after a pause.
+                progress.stalled_since.take_if(|_| self.workload.paused);
+                return (Verdict::Wait(wait), None);
+            }
+        };
+        let (verdict, changes_at) = rollout.verdict(progress, goal);
+        self.effects.replan_by(changes_at);
+        self.effects.replan_by(rollout.health.changes_at);
+        let health = self.plan.health(baseline, self.plan.pods_like_template(), self.context);
+        (verdict, health.failure(self.plan.excused(&health)))
+    }
+
+    fn with_timing(&self, start: RolloutStart) -> RolloutStart {
+        RolloutStart { timing: self.plan.timing(), ..start }
+    }
+
+    /// The entry for a change that goes on. It is still about the same template.
+    fn still_open(&self, migration: Migration, entry: &LedgerEntry) -> LedgerEntry {
+        LedgerEntry { migration, generation: self.workload.generation, ..entry.clone() }
     }
 
     /// The intent, with the template that its patch led to. Another webhook may have changed that inside our request.
@@ -202,7 +233,7 @@ impl Advance<'_, '_> {
 
     /// Ends a rollout that the owner has taken over, and lets the next state see what the owner did.
     fn leave_without_verdict(&mut self, entry: &LedgerEntry, migration: Migration) -> Option<LedgerEntry> {
-        self.next(&LedgerEntry { migration, generation: self.workload.generation, ..entry.clone() })
+        self.next(&self.still_open(migration, entry))
     }
 
     /// A rollout is finished only once the owner can set the field without a conflict.
@@ -212,38 +243,5 @@ impl Advance<'_, '_> {
         } else {
             self.move_to(finished, &still_open)
         }
-    }
-
-    fn fail_disable(
-        &mut self,
-        entry: &LedgerEntry,
-        mut failure: Failure,
-        start: RolloutStart,
-        timing: Timing,
-    ) -> LedgerEntry {
-        if start.is_heal && failure.cause != FailureCause::Blocked {
-            failure.cause = FailureCause::StillDown;
-        }
-        if self.context.level == Level::OverLimit {
-            return self.keep_at_limit(entry, &failure);
-        }
-        baseline::note_other_image(&mut failure, start.baseline.as_deref(), self.plan.pods);
-        self.intend_undo(entry, Undo::Disable(failure), start, timing)
-    }
-
-    /// At `OverLimit` no container with links starts, so an undo could only make things worse.
-    fn keep_at_limit(&self, entry: &LedgerEntry, failure: &Failure) -> LedgerEntry {
-        self.move_to_applied(Outcome::DownAtLimit { detail: failure.detail.clone() }, entry)
-    }
-
-    pub(super) fn intend_undo(
-        &mut self,
-        entry: &LedgerEntry,
-        undo: Undo,
-        start: RolloutStart,
-        timing: Timing,
-    ) -> LedgerEntry {
-        self.effects.request_patch(self.workload, Patch::from(&undo), self.context);
-        self.move_to(Migration::UndoIntended { undo, start, timing }, entry)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::budget::Budget;
 use super::manifests::{Manifest, NAMESPACE};
 use super::program::Surroundings;
 use super::promises::Record;
@@ -71,6 +72,7 @@ pub enum Request {
 pub struct Cluster {
     /// The workloads whose controllers are simulated.
     pub workloads: Vec<Workload>,
+    pub budgets: Vec<Budget>,
     /// Every other object.
     pub objects: BTreeMap<ObjectKey, Value>,
     pub events: Vec<Event>,
@@ -133,6 +135,11 @@ impl Cluster {
             self.workloads[index].reconcile(self.surroundings, now);
             if self.workloads[index].status_fields() != status {
                 self.workloads[index].resource_version = self.next_version();
+            }
+        }
+        for budget in self.budgets.iter().map(|budget| budget.object(&self.workloads)).collect::<Vec<_>>() {
+            if self.objects.get(&ObjectKey::of(&budget)).is_none_or(|stored| stored["status"] != budget["status"]) {
+                self.store(budget);
             }
         }
     }

@@ -146,7 +146,9 @@ impl Workload {
         for ordinal in 0..self.replicas {
             if self.member(ordinal).is_none() {
                 self.hold_election(now);
-                let below_partition = self.completed_template.filter(|_| ordinal < self.design.partition);
+                let unchanged = self.pods.iter().filter(|pod| Some(pod.template) == self.completed_template).count();
+                let partition = if self.design.has_bare_strategy { unchanged as i32 } else { self.design.partition };
+                let below_partition = self.completed_template.filter(|_| ordinal < partition);
                 self.create_pod(ordinal, below_partition.unwrap_or(self.template), surroundings, now);
             }
             if !self.design.is_parallel && !self.is_member_available(ordinal, now) {
@@ -206,11 +208,11 @@ impl Workload {
         if let Some(gap) = self.design.seconds_between_jobs
             && self.jobs.last().is_none_or(|last| last.has_ended && now >= last.created + gap)
         {
-            self.run_job(surroundings, now);
+            self.run_job(self.design.job_seconds, surroundings, now);
         }
     }
 
-    pub fn run_job(&mut self, surroundings: Surroundings, now: i64) {
+    pub fn run_job(&mut self, seconds: i64, surroundings: Surroundings, now: i64) {
         let (template, habits) = (self.template, self.design.habits);
         let need = template.program.need().filter(|_| template.is_off());
         let symptom = need.filter(|need| 60 * self.jobs_without_links >= need.after_seconds).map(|need| need.symptom);
@@ -221,8 +223,8 @@ impl Workload {
         self.jobs.push(Job {
             created: now,
             template,
-            ends_at: ends.then_some(now + self.design.job_seconds),
-            has_ended: ends && self.design.job_seconds == 0,
+            ends_at: ends.then_some(now + seconds),
+            has_ended: ends && seconds == 0,
             succeeds: symptom.is_none() && !is_broken,
             wants_link: symptom.is_some(),
         });

@@ -9,9 +9,8 @@ use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 
 use super::cluster::Fault;
-use super::program::Program;
 use super::world::{DESIGNS, Edit, Step, Webhook, World};
-use crate::api::ledger::tests::stored_states;
+use crate::api::ledger::tests::every_state;
 use crate::api::policy::Mode;
 
 fn edit() -> impl Strategy<Value = Edit> {
@@ -61,18 +60,6 @@ fn run(history: &[Step]) -> BTreeSet<String> {
     std::mem::take(&mut world.cluster.borrow_mut().stored_states)
 }
 
-/// The only way to `Applied(Unjudged)`, which is too long for chance to find: a CronJob fails before our change too.
-fn run_with_a_failing_cron_job() -> BTreeSet<String> {
-    let mut world = World::new();
-    let nightly = DESIGNS.iter().position(|design| design.name == "nightly").unwrap();
-    let mut broken = world.cluster.borrow().workloads[nightly].clone();
-    broken.template.program = Program::AlwaysCrashes;
-    broken.jobs.clear();
-    world.cluster.borrow_mut().store_spec(nightly, broken);
-    run_for_two_minutes(&mut world);
-    world.cluster.borrow().stored_states.clone()
-}
-
 fn run_for_two_minutes(world: &mut World) {
     for step in [Step::Tick, Step::Deliver, Step::Pass(Fault::None)].repeat(20) {
         world.step(step);
@@ -92,7 +79,7 @@ fn run_with_dependent_images() -> BTreeSet<String> {
 
 #[test]
 fn the_promises_hold_through_histories_that_reach_every_state() {
-    let reached = RefCell::new(&run_with_a_failing_cron_job() | &run_with_dependent_images());
+    let reached = RefCell::new(run_with_dependent_images());
     let outcome = TestRunner::new(crate::seeded(80)).run(&prop::collection::vec(steps(), 0..150), |history| {
         reached.borrow_mut().append(&mut run(&history.concat()));
         Ok(())
@@ -100,8 +87,8 @@ fn the_promises_hold_through_histories_that_reach_every_state() {
     if let Err(failure) = outcome {
         panic!("{}", failure.to_string().split_whitespace().collect::<Vec<_>>().join(" "));
     }
-    // The other names in the fixture are variations, such as "Rolling(Disable) as a heal".
-    let every_state: BTreeSet<_> = stored_states().into_keys().filter(|name| !name.contains(' ')).collect();
+    let of_version_1 = every_state().into_values().map(|entry| entry.migration.to_string());
+    let every_state: BTreeSet<_> = of_version_1.chain(["Untouched".into(), "Unwell".into()]).collect();
     assert_eq!(reached.into_inner(), every_state);
 }
 

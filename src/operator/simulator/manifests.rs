@@ -86,6 +86,11 @@ impl Workload {
         self
     }
 
+    pub fn bare_strategy(mut self) -> Self {
+        self.design.has_bare_strategy = true;
+        self
+    }
+
     /// The custom resource `Database/db` controls it.
     pub fn owned(mut self) -> Self {
         self.design.is_owned = true;

@@ -4,6 +4,7 @@
 //! measures what their users suffer. `histories.rs` tells random ones about owners and races, through `World`.
 
 mod api_server;
+mod budget;
 mod cluster;
 mod controllers;
 mod histories;

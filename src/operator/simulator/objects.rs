@@ -77,6 +77,7 @@ impl Workload {
         let (surge, unavailable) = self.rollout_limits();
         let limits = match (design.kind, design.rolling_update) {
             _ if design.on_delete => return json!({"type": "OnDelete"}),
+            _ if design.has_bare_strategy => return json!({"type": "RollingUpdate"}),
             (Kind::StatefulSet, _) => {
                 json!({"partition": design.partition, "maxUnavailable": design.has_max_unavailable_gate.then_some(unavailable)})
             }
@@ -97,7 +98,14 @@ impl Workload {
     /// All that its status is made from. This is compared in every tick, and making the JSON would take most of the time.
     pub fn status_fields(&self) -> impl PartialEq + use<> {
         let pods = (self.pods.len(), self.updated_pods(), self.available);
-        (self.observed_generation, pods, self.is_over_quota, self.has_stalled, self.jobs.last().cloned())
+        (
+            self.observed_generation,
+            pods,
+            self.is_over_quota,
+            self.has_stalled,
+            self.jobs.clone(),
+            self.completed_template,
+        )
     }
 
     fn status(&self) -> Value {
@@ -130,6 +138,7 @@ impl Workload {
         }
         json!({
             "observedGeneration": self.observed_generation,
+            "currentRevision": self.completed_template.map(|template| self.revision_name(template)),
             "updateRevision": observed.map(|template| self.revision_name(template)),
             "replicas": self.pods.len(),
             "updatedReplicas": updated,
@@ -199,7 +208,9 @@ impl Workload {
         let object = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata(self.as_controller()), "spec": {"template": {"spec": spec}}});
         if job.has_ended {
             let ending = condition(if job.succeeds { "Complete" } else { "Failed" }, true, job.ends_at.unwrap());
-            return vec![object.with(json!({"status": {"conditions": [ending]}}))];
+            return vec![
+                object.with(json!({"status": {"conditions": [ending], "completionTime": job.ends_at.map(time)}})),
+            ];
         }
         let container = json!({"name": "app", "ready": true, "state": {"running": {"startedAt": time(job.created)}}});
         let status = json!({"phase": "Running", "conditions": [condition("Ready", true, job.created)], "containerStatuses": [container]});

@@ -56,6 +56,8 @@ impl Clock for FakeClock {
 /// The flags of `servicelinks run` that a test may set.
 #[derive(Clone, Copy)]
 pub struct Flags {
+    /// Its Namespace and its `--name`.
+    pub install: &'static str,
     pub exec_limit: i64,
     pub max_concurrent_rollouts: u32,
     pub max_failures: u32,
@@ -65,7 +67,13 @@ pub struct Flags {
 impl Default for Flags {
     fn default() -> Self {
         let exec_limit = Settings::default().exec_limit;
-        Self { exec_limit, max_concurrent_rollouts: 10, max_failures: 99, max_writes_per_second: None }
+        Self {
+            install: "first/servicelinks",
+            exec_limit,
+            max_concurrent_rollouts: 10,
+            max_failures: 99,
+            max_writes_per_second: None,
+        }
     }
 }
 
@@ -92,9 +100,14 @@ impl Operator {
         for resource in Resource::WATCHED {
             cache.end_list(resource, &Listed::default(), 0, 0);
         }
-        let Flags { exec_limit, max_concurrent_rollouts, max_failures, max_writes_per_second } = flags;
+        let Flags { install, exec_limit, max_concurrent_rollouts, max_failures, max_writes_per_second } = flags;
         let options = Options {
-            settings: Settings { exec_limit, own_namespace: OPERATORS_NAMESPACE.into(), ..Settings::default() },
+            settings: Settings {
+                install: install.into(),
+                exec_limit,
+                own_namespace: OPERATORS_NAMESPACE.into(),
+                ..Settings::default()
+            },
             max_concurrent_rollouts,
             max_failures,
             max_writes_per_second,

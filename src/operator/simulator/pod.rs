@@ -115,7 +115,7 @@ impl Pod {
                 self.stage = Stage::Running;
                 for container in &mut self.containers {
                     container.exit(255, "Unknown", now);
-                    (container.restart_at, container.backoff_seconds, container.exits_by_habit) = (now, 0, 0);
+                    (container.restart_at, container.backoff_seconds, container.exits_by_habit) = (now + 1, 0, 0);
                 }
             }
             _ => {}
@@ -174,6 +174,8 @@ impl Pod {
         if let Some(need) = need {
             let exits = container.want_of_link.map_or(0, |want| want.exits) + container.exits - exits_before;
             container.want_of_link = Some(WantOfLink { symptom: need.symptom, since: now - shown_for, exits });
+        } else if container.exits > exits_before {
+            container.want_of_link.take_if(|want| want.exits == 0);
         }
     }
 
@@ -199,7 +201,9 @@ impl Pod {
         if self.stage == Stage::Running {
             let container = &mut self.containers[0];
             container.exit(137, "OOMKilled", now);
-            container.want_of_link.take_if(|want| want.exits == 0);
+            for container in &mut self.containers {
+                container.want_of_link.take_if(|want| want.exits == 0);
+            }
             self.set_ready(false, now);
         }
     }

@@ -101,7 +101,9 @@ impl Cluster {
         }
         let is_start = matches!(patch, Patch::Disable | Patch::Restore(RestoreCause::Policy));
         let replaces_pods = workload.replicas > workload.design.partition && !workload.design.on_delete;
-        let is_paced = is_start && replaces_pods && workload.design.kind != Kind::CronJob;
+        // Links go back at once if a workload is failing.
+        let is_repair = patch != Patch::Disable && workload.has_had_trouble;
+        let is_paced = is_start && !is_repair && replaces_pods && workload.design.kind != Kind::CronJob;
         assert!(
             !is_paced || !workload.has_old_pods() || self.surroundings.is_over_limit,
             "nothing starts in another's rollout"
@@ -132,7 +134,9 @@ impl Cluster {
             !self.records[index].is_ordinary_change || self.was_ever_over_limit,
             "an ordinary change deletes no pod"
         );
-        assert_eq!(workload.deleted_by_us, [0; 0], "a StatefulSet has one pod down through us at most");
+        // With a bare strategy, no replacement can come until the stuck pods above it have gone.
+        let is_alone = workload.deleted_by_us.is_empty() || workload.design.has_bare_strategy;
+        assert!(is_alone, "a StatefulSet has one pod down through us at most");
     }
 
     /// A program that needs a link can never have run well without it.
@@ -153,7 +157,6 @@ impl Cluster {
 
     pub fn check_settled(&self, ledger: &LedgerEntries) {
         let mode = self.mode();
-        assert!(ledger.values().all(|entry| entry.migration.open_start().is_none()), "every rollout is seen through");
         for (index, (workload, record)) in self.workloads.iter().zip(&self.records).enumerate() {
             let name = workload.design.name;
             assert!(!workload.we_own_field, "the owner of {name} can apply with no conflict");

@@ -20,6 +20,8 @@ pub struct Design {
     pub on_delete: bool,
     /// A StatefulSet's pods with a lower ordinal keep their template.
     pub partition: i32,
+    /// A StatefulSet's `updateStrategy` has a type and nothing else.
+    pub has_bare_strategy: bool,
     /// `maxSurge` and `maxUnavailable`, unless they are left at their defaults.
     pub rolling_update: Option<(usize, usize)>,
     /// A StatefulSet's `podManagementPolicy` is `Parallel`.
@@ -47,6 +49,7 @@ impl Design {
             program,
             on_delete: false,
             partition: 0,
+            has_bare_strategy: false,
             rolling_update: None,
             is_parallel: false,
             has_max_unavailable_gate: false,

@@ -10,11 +10,11 @@ use super::api_server::item_of;
 use super::cluster::{Cluster, Fault, ObjectKey};
 use super::manifests::*;
 use super::operator::{FakeClock, Flags, Operator};
-use super::program::{Program, Symptom};
+use super::program::{Program, Surroundings, Symptom};
 use super::promises::Record;
 use super::scenario::seconds;
 use super::workload::{Design, Template, Workload};
-use crate::api::ledger::{Change, Failure, FailureCause, Hold, Ledger, LedgerEntry, Migration, Undo};
+use crate::api::ledger::{Change, Hold, Ledger, LedgerEntries, LedgerEntry, Migration, Undo};
 use crate::api::policy::{Kind, Mode};
 use crate::api::{BRAKE, RESTORED_FOR_DEPENDENCY, changed_at};
 use crate::ingest::workload_object;
@@ -42,7 +42,7 @@ pub static DESIGNS: LazyLock<[Design; 17]> = LazyLock::new(|| {
         stateful_set("quorum").running(Program::HoldsElections),
         stateful_set("colliding-set").running(Program::Collides),
         stateful_set("hidden-staged").running(hidden).partition(1),
-        stateful_set("colliding-staged").running(Program::Collides).partition(1),
+        stateful_set("colliding-staged").running(Program::Collides).partition(1).parallel(),
         stateful_set("hidden-parallel").running(hidden).parallel().with_gate().rolling_update(0, 2),
         stateful_set("quorum-parallel").running(Program::HoldsElections).parallel(),
         deployment("bare").running(Program::ReadsBareName),
@@ -121,6 +121,16 @@ fn stored_entry(cluster: &Cluster, uid: &str) -> Option<LedgerEntry> {
     serde_json::from_value::<Ledger>(cluster.report(NAMESPACE)?["ledger"].clone()).unwrap().entries.remove(uid)
 }
 
+/// The changes and undos that are under way. A change that is left failing is not.
+fn open_changes(ledger: &LedgerEntries) -> Vec<String> {
+    let is_left_failing = |entry: &LedgerEntry| {
+        matches!(entry.migration, Migration::Rolling { change: Change::Disable, .. })
+            && entry.probation.as_ref().is_some_and(|probation| probation.failure.is_some())
+    };
+    let open = ledger.iter().filter(|(_, entry)| entry.migration.open_start().is_some() && !is_left_failing(entry));
+    open.map(|(uid, entry)| format!("{uid}: {}", entry.migration)).collect()
+}
+
 impl World {
     /// Every workload is serving with links on, under `Enforce`.
     pub fn new() -> Self {
@@ -135,7 +145,10 @@ impl World {
         let (cluster, clock) = (Rc::new(RefCell::new(cluster)), Arc::new(FakeClock::new()));
         let mut world = Self { operator: start_operator(&cluster, &clock), cluster, clock, lag: 0 };
         world.update_services();
-        world.step(Step::Tick);
+        // Every pod has then been Ready for a soak.
+        for _ in 0..6 {
+            world.step(Step::Tick);
+        }
         world.step(Step::Policy(Some(Mode::Enforce)));
         world.restart_operator();
         world
@@ -199,20 +212,17 @@ impl World {
             if quiet_rounds < QUIET_ROUNDS {
                 continue;
             }
-            if ledger.values().all(|entry| entry.migration.open_start().is_none()) {
+            if open_changes(&ledger).is_empty() {
                 return cluster.check_settled(&ledger);
             }
-            // The undo of a blocked rollout rightly waits for as long as something else keeps its pods down.
-            let is_blocked = |failure: &Failure| failure.cause == FailureCause::Blocked;
-            let is_open = |entry: &&LedgerEntry| entry.migration.open_start().is_some();
-            if ledger.values().filter(is_open).any(|entry| entry.migration.failure().is_some_and(is_blocked)) {
-                cluster.surroundings.is_database_down = false;
-                cluster.surroundings.has_db = false;
-                drop(cluster);
-                self.update_services();
-            }
+            // A blocked rollout, or its undo, rightly waits for as long as something else keeps its pods down.
+            cluster.surroundings =
+                Surroundings { is_over_limit: cluster.surroundings.is_over_limit, ..Surroundings::default() };
+            drop(cluster);
+            self.update_services();
         }
-        panic!("it never settles: {:?}", self.operator.ledger());
+        let last_write = self.cluster.borrow().writes.last().map(|write| format!("{:?}", write.request));
+        panic!("it never settles. Open: {:?}. The last write: {last_write:?}", open_changes(&self.operator.ledger()));
     }
 
     fn pass(&mut self, fault: Fault) {

@@ -131,8 +131,8 @@ fn encode_namespaces(out: &mut DescriptorEncoder, rows: &[NamespaceFigures]) -> 
     });
     gauge(out, "images", "Images in use, by how much was read of each.", images)?;
 
-    let shared = rows.iter().filter(|row| row.summary.has_rival).map(|row| ([row.label()], 1));
-    gauge(out, "namespace_other_operator", "1 while another operator writes the namespace's report too.", shared)?;
+    let shared = rows.iter().filter(|row| row.summary.other_install.is_some()).map(|row| ([row.label()], 1));
+    gauge(out, "namespace_other_operator", "1 while this operator leaves the namespace to another.", shared)?;
 
     let stalls = rows.iter().flat_map(|row| {
         row.summary.stall_reasons().into_iter().map(move |reason| ([row.label(), ("reason", reason)], 1))

@@ -14,6 +14,7 @@ use crate::inventory::resource::Resource;
 use crate::inventory::{Inventory, Item, Touched};
 use crate::links::Str;
 use crate::operator::clock::{Clock, Now};
+use crate::operator::installs::OtherInstalls;
 use crate::policy::Settings;
 use crate::report::Summary;
 
@@ -23,6 +24,7 @@ pub struct Cache {
     /// The latest summary of each namespace. Only the leader has any, so sums over replicas don't double.
     pub summaries: RwLock<BTreeMap<Str, Arc<Summary>>>,
     pub watches: WatchHealth,
+    pub other_installs: RwLock<OtherInstalls>,
     /// The highest resourceVersion that a list, a watch or a reply has shown of each kind.
     highest_versions: Mutex<BTreeMap<Resource, u64>>,
     touched: Mutex<BTreeSet<Touched>>,
@@ -32,7 +34,8 @@ pub struct Cache {
 impl Cache {
     pub fn new(clock: Arc<dyn Clock>) -> Arc<Self> {
         Arc::new(Self {
-            watches: WatchHealth::new(clock.now().second()),
+            watches: WatchHealth::default(),
+            other_installs: RwLock::default(),
             clock,
             inventory: RwLock::default(),
             summaries: RwLock::default(),

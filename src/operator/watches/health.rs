@@ -1,7 +1,7 @@
 //! Whether each watch has listed and is working, and so how far the inventory can be trusted.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::ops::Range;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -31,7 +31,8 @@ pub struct WatchHealth {
     statuses: Mutex<BTreeMap<Resource, WatchStatus>>,
     /// This counts the times that everything has been asked to list again.
     epoch: watch::Sender<u64>,
-    working_since: AtomicI64,
+    /// The latest times in which a watch of pods or of their owners was failing, in Unix seconds.
+    gaps: Mutex<Vec<Range<i64>>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,15 +42,17 @@ pub struct WatchStatus {
     pub failure: Option<WatchFailure>,
 }
 
-impl WatchHealth {
-    pub(super) fn new(now: i64) -> Self {
+impl Default for WatchHealth {
+    fn default() -> Self {
         Self {
             statuses: Mutex::new(Resource::WATCHED.map(|resource| (resource, WatchStatus::default())).into()),
             epoch: watch::Sender::new(0),
-            working_since: now.into(),
+            gaps: Mutex::default(),
         }
     }
+}
 
+impl WatchHealth {
     /// Makes every watch list again. A new leader must see all that the last one did.
     pub fn start_new_epoch(&self) {
         self.epoch.send_modify(|epoch| *epoch += 1);
@@ -94,13 +97,21 @@ impl WatchHealth {
         self.statuses.lock().iter().all(|(resource, status)| !is_meant(*resource) || status.failure.is_none())
     }
 
-    /// When the last gap in our view ended, in Unix seconds.
-    pub fn working_since(&self) -> i64 {
-        self.working_since.load(Ordering::Relaxed)
+    pub fn gaps(&self) -> Vec<Range<i64>> {
+        self.gaps.lock().clone()
     }
 
-    pub fn record_end_of_gap(&self, now: i64) {
-        self.working_since.store(now, Ordering::Relaxed);
+    /// Takes in the failure of one watch, which has just ended. Those of several may overlap.
+    fn record_gap(&self, mut gap: Range<i64>) {
+        const MOST_GAPS: usize = 64;
+        let mut gaps = self.gaps.lock();
+        while let Some(last) = gaps.pop_if(|last| last.end >= gap.start) {
+            gap.start = gap.start.min(last.start);
+        }
+        gaps.push(gap);
+        if gaps.len() > MOST_GAPS {
+            gaps.remove(0);
+        }
     }
 
     pub(super) fn record_list(&self, resource: Resource, epoch: u64) -> Option<Touched> {
@@ -110,8 +121,10 @@ impl WatchHealth {
 
     pub(super) fn record_success(&self, resource: Resource, now: i64) -> Option<Touched> {
         let mut statuses = self.statuses.lock();
-        statuses.entry(resource).or_default().failure.take()?;
-        self.record_end_of_gap(now);
+        let failure = statuses.entry(resource).or_default().failure.take()?;
+        if resource.is_pod_evidence() {
+            self.record_gap(failure.since..now);
+        }
         if statuses.values().all(|status| status.failure.is_none()) {
             tracing::info!("every watch works again");
         }

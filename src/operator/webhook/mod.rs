@@ -27,9 +27,9 @@ use self::certificates::ServedCertificate;
 use self::lookup_time::time_allowed_for_lookup;
 use self::review::{Review, ReviewResponse};
 use self::turns::Turns;
-use super::Options;
 use super::telemetry::metrics::Metrics;
 use super::watches::Cache;
+use super::{Options, installs};
 use crate::client::threads::Threads;
 use crate::client::{Client, lookup};
 use crate::migration::admission::Admission;
@@ -79,6 +79,9 @@ impl Webhook {
         let inventory = self.cache.excerpt(name, settings);
         let mut admission = settings
             .managed_namespace(&inventory, name)
+            .filter(|namespace| {
+                installs::in_charge(&self.cache.other_installs.read(), name, namespace, settings).is_none()
+            })
             .and_then(|_| Admission::new(&inventory, name, settings, self.cache.now().second()));
         if !self.cache.watches.can_see_policies() {
             admission = admission.map(Admission::starting_nothing);

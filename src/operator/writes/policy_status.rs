@@ -79,8 +79,8 @@ pub fn of_cluster(
                 settings.selects(name, namespace) && reaches(policy, name, namespace, settings)
             })
         };
-        let is_ours = |name: &&Str| summaries.get(*name).is_none_or(|summary| !summary.is_standing_back);
-        let (reached, left_to_rival): (Vec<_>, Vec<_>) =
+        let is_ours = |name: &&Str| summaries.get(*name).is_none_or(|summary| summary.other_install.is_none());
+        let (reached, left_to_others): (Vec<_>, Vec<_>) =
             inventory.namespaces.keys().filter(is_reached).partition(is_ours);
         for name in &reached {
             // Until every namespace has been planned with this generation, `Complete` could be untrue.
@@ -92,7 +92,7 @@ pub fn of_cluster(
         let digest = digest(&(policy.generation, status.progress.workloads, reached.len(), messages));
         // Operators that each have some of its namespaces would otherwise write over one another for ever.
         let has_nothing_new = reached.is_empty() || written.get(&policy.uid) == Some(&digest);
-        if has_nothing_new && (may_share_cluster(settings) || !left_to_rival.is_empty()) {
+        if has_nothing_new && (may_share_cluster(settings) || !left_to_others.is_empty()) {
             return None;
         }
         Some(ClusterStatusWrite { write: StatusWrite::if_changed(policy, json!(status))?, digest })
@@ -117,7 +117,7 @@ fn cluster_status(policy: &Policy, total: &PolicySummary, reached: &[&Str], now:
         && !platform.is_empty()
     {
         ready.message += &format!(
-            " It reaches namespaces that seem to belong to the platform: {}. Leave them out of its namespaceSelector unless that is meant.",
+            " It changes nothing in the namespaces that seem to belong to the platform: {}. A ServiceLinkPolicy in one of them would.",
             first_few(platform.iter())
         );
     }

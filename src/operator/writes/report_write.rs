@@ -93,14 +93,13 @@ pub fn decide(
     }
     let should_exist = !wanted.summary.policies.is_empty()
         || !state.ledger.is_empty()
-        || state.rivalry.needs_report()
         || wanted.report.level > Level::Ok
         || wanted.report.findings.iter().any(|finding| finding.severity > Severity::Note);
     let write = match namespace.report.as_deref() {
         None if should_exist => ReportWrite::Create,
         None => return ReportWrite::UpToDate,
         Some(stored) if !should_exist => ReportWrite::Delete { resource_version: stored.resource_version },
-        Some(stored) if state.rivalry.must_sign() => {
+        Some(stored) if state.must_sign => {
             return ReportWrite::Replace { resource_version: stored.resource_version };
         }
         Some(stored) if stored.status_digest == digest(wanted.report) && *stored_ledger == *state.ledger => {
@@ -130,8 +129,8 @@ fn gap(wanted: &Wanted, state: &NamespaceState) -> Duration {
 }
 
 /// Takes in the API server's reply to our write.
-pub fn record_stored(state: &mut NamespaceState, stored: Report, now: Now) -> Result<(), ApiError> {
-    state.rivalry.have_signed(now);
+pub fn record_stored(state: &mut NamespaceState, stored: Report) -> Result<(), ApiError> {
+    state.must_sign = false;
     state.report_version = Some(stored.resource_version);
     match stored.ledger {
         Ok(ledger) if ledger == state.ledger => {

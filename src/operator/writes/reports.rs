@@ -57,7 +57,7 @@ impl<A: ApiServer> Pass<'_, A> {
             .await?;
         self.context.cache.store_reply(Resource::Report, reply.clone());
         let Record::Report(stored) = reply.record else { return Err(ApiError::malformed("it is not a report")) };
-        report_write::record_stored(self.state, *stored, self.context.now())
+        report_write::record_stored(self.state, *stored)
     }
 
     async fn delete_report(&self, resource_version: u64) -> Result<(), ApiError> {

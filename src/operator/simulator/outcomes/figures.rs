@@ -47,11 +47,17 @@ pub struct Meter {
     has_shown_symptom: bool,
     was_scaled_to_zero: bool,
     unrelated_events: u32,
+    has_had_reboot: bool,
+    /// No operator may have seen the exit that shows a reboot, or it has forgotten.
+    may_have_missed_reboot: bool,
+    /// When we changed it, it had no pod that showed its habits.
+    has_hidden_habit: bool,
+    seconds_unseen: i64,
     seconds_unserved: i64,
     /// For the pod whose symptom has lasted longest: its uid, when that began, and for how long it has counted as done.
     done_while_broken: Option<(String, i64, i64)>,
-    /// `ready_members_taken` at a patch that found the StatefulSet short.
-    taken_before_patch: Option<usize>,
+    /// At a patch of a StatefulSet: its `ready_members_taken`, and the members that were away for another cause.
+    taken_before_patch: Option<(usize, Vec<Option<String>>)>,
     /// The figures for which this history is a case, and those whose bound it has broken.
     pub measured: Vec<Figure>,
     pub broken: Vec<Figure>,
@@ -74,6 +80,10 @@ impl Meter {
             has_shown_symptom: false,
             was_scaled_to_zero: false,
             unrelated_events: 0,
+            has_had_reboot: false,
+            may_have_missed_reboot: false,
+            has_hidden_habit: false,
+            seconds_unseen: 0,
             seconds_unserved: 0,
             done_while_broken: None,
             taken_before_patch: None,
@@ -82,8 +92,13 @@ impl Meter {
         }
     }
 
-    pub fn has_been_undone_or_taken_over(&self) -> bool {
-        self.change == Change::UndoneOrTakenOver
+    /// Whether there is nothing left to measure. `is_quiet` says that the last event was long ago.
+    pub fn has_nothing_left(&self, scenario: &Scenario, is_quiet: bool) -> bool {
+        let (workload, state) = (scenario.workload(self.name), scenario.state(self.name));
+        let has_symptom_to_come = workload.design.program.need().is_some() && self.change == Change::Stands;
+        let is_over = self.change == Change::UndoneOrTakenOver && self.taken_before_patch.is_none();
+        let is_on_its_way = ["RollingOut", "Pending/Queued"].contains(&state.as_str());
+        is_over || (is_quiet && !is_on_its_way && (!has_symptom_to_come || state == "Applied/TemplateOnly"))
     }
 
     /// Takes in an event that has just befallen this workload, or the whole cluster.
@@ -105,25 +120,38 @@ impl Meter {
             Event::OperatorCrashes => drop(self.done_while_broken.take_if(|_| flaps(workload))),
             _ => {}
         }
+        let is_between_runs = |pod: &Pod| pod.containers.iter().any(|container| container.running_since.is_none());
+        self.has_had_reboot |= event == Event::Reboot;
+        self.may_have_missed_reboot |= matches!(event, Event::OperatorCrashes | Event::WatchFails(_))
+            || (event == Event::Reboot && workload.pods.iter().any(is_between_runs));
         self.template = workload.template;
     }
 
     pub fn measure(&mut self, tick: &Tick) {
         let (workload, state) = (tick.scenario.workload(self.name), tick.scenario.state(self.name));
+        let was_ours = self.change == Change::Stands;
         self.count_members_taken(&workload);
         if workload.template != self.template {
             self.template = workload.template;
             self.note_our_patch(&workload);
         }
         if workload.design.program.need().is_none() {
-            return self.look_for_blame(&workload, &state);
+            if was_ours {
+                self.look_for_blame(&workload, &state);
+            }
+            return;
         }
-        if self.change != Change::Stands || !self.is_symptom_on_probation(&workload) || !tick.can_operator_see {
+        if self.change != Change::Stands || !self.is_symptom_on_probation(&workload) {
+            self.seconds_unserved = 0;
+            return;
+        }
+        if !tick.can_operator_see {
+            self.seconds_unseen += TICK_SECONDS;
             return;
         }
         let counts_as_done = ["Applied/Verified", "Applied/Unverified", "Compliant"].contains(&state.as_str());
         if workload.design.kind == Kind::CronJob {
-            let now = tick.scenario.now();
+            let now = tick.scenario.now() - self.seconds_unseen;
             let has_shown = |ends_at: Option<i64>, created| ends_at.unwrap_or(created + DEADLINE_SECONDS);
             let mut broken = workload.jobs.iter().filter(|job| job.wants_link);
             let is_overdue = broken.any(|job| now > has_shown(job.ends_at, job.created) + REACTION_SECONDS);
@@ -149,23 +177,38 @@ impl Meter {
 
     fn note_our_patch(&mut self, workload: &Workload) {
         let is_change = self.change == Change::NotMade && workload.template.is_off();
+        // A change that restarts nothing doesn't wait for full health, and the figures are not about one that lacked it.
+        let is_sick =
+            workload.design.habits.crashes_after_seconds.is_some() || workload.ready_pods() < workload.pods.len();
+        let is_change = is_change && !(workload.design.on_delete && is_sick);
+        let habits = workload.design.habits;
+        let has_crashed = |pod: &Pod| pod.containers[0].exits > habits.exits_at_start;
+        self.has_hidden_habit |= is_change
+            && ((habits.exits_at_start > 0 && workload.pods.is_empty())
+                || (habits.crashes_after_seconds.is_some() && !workload.pods.iter().any(has_crashed)));
         self.change = if is_change { Change::Stands } else { Change::UndoneOrTakenOver };
         if workload.design.kind == Kind::StatefulSet {
             self.record(Figure::MemberTaken, false);
-            self.taken_before_patch = is_short_for_another_cause(workload).then_some(workload.ready_members_taken);
+            self.taken_before_patch = Some((workload.ready_members_taken, members_away(workload)));
         }
     }
 
     fn count_members_taken(&mut self, workload: &Workload) {
-        if let Some(before) = self.taken_before_patch.take() {
-            // The member that was taken is itself unready now.
-            let is_still_short = workload.ready_pods() + 1 < workload.replicas as usize;
+        if let Some((before, away)) = self.taken_before_patch.take().filter(|(_, away)| !away.is_empty()) {
+            let is_still_short = members_away(workload).iter().any(|member| away.contains(member));
             self.record(Figure::MemberTaken, workload.ready_members_taken > before && is_still_short);
         }
     }
 
     fn look_for_blame(&mut self, workload: &Workload, state: &str) {
-        if self.change != Change::NotMade && self.unrelated_events <= 1 && workload.design.kind != Kind::CronJob {
+        // A program that exits as it starts does so again after a reboot, and that is excused only if the reboot is known.
+        let is_ambiguous =
+            workload.design.habits.exits_at_start > 0 && self.has_had_reboot && self.may_have_missed_reboot;
+        if self.unrelated_events <= 1
+            && !is_ambiguous
+            && !self.has_hidden_habit
+            && workload.design.kind != Kind::CronJob
+        {
             let is_blamed = ["RollingBack", "RolledBack", "Applied/Failing"].iter().any(|bad| state.starts_with(bad));
             self.record(Figure::HealthyBlamed, is_blamed);
         }
@@ -186,7 +229,7 @@ impl Meter {
     }
 
     fn time_outage(&mut self, workload: &Workload) {
-        let allowed = symptoms(workload).filter_map(|(_, want)| seconds_allowed(want, workload)).min();
+        let allowed = symptoms(workload).filter_map(|(pod, want)| seconds_allowed(pod, want, workload)).min();
         let Some(allowed) = allowed.filter(|_| workload.ready_pods() == 0) else {
             self.seconds_unserved = 0;
             return;
@@ -197,7 +240,8 @@ impl Meter {
     }
 
     fn time_done_while_broken(&mut self, workload: &Workload, counts_as_done: bool) {
-        let timed = symptoms(workload).filter_map(|(pod, want)| Some((pod, want, seconds_allowed(want, workload)?)));
+        let timed =
+            symptoms(workload).filter_map(|(pod, want)| Some((pod, want, seconds_allowed(pod, want, workload)?)));
         let Some((pod, want, allowed)) = timed.min_by_key(|(pod, want, _)| (want.since, pod.ordinal)) else { return };
         let last = self.done_while_broken.take().filter(|(uid, since, _)| (uid, *since) == (&pod.uid, want.since));
         let seconds = last.map_or(0, |(_, _, seconds)| seconds);
@@ -217,9 +261,12 @@ fn symptoms(workload: &Workload) -> impl Iterator<Item = (&Pod, WantOfLink)> {
 }
 
 /// The bound for a symptom. `None` while a container that ends has done so only once.
-fn seconds_allowed(want: WantOfLink, workload: &Workload) -> Option<i64> {
+fn seconds_allowed(pod: &Pod, want: WantOfLink, workload: &Workload) -> Option<i64> {
     let start_seconds = workload.design.habits.start_seconds;
-    let seconds = match want.symptom {
+    let was_not_ready = pod.since < want.since || Some(pod.since) == pod.start_time;
+    let symptom =
+        if want.symptom == Symptom::TurnsUnready && was_not_ready { Symptom::NeverStarts } else { want.symptom };
+    let seconds = match symptom {
         Symptom::Crashes | Symptom::ExitsWithZero | Symptom::Hangs => (want.exits >= 2).then_some(0)?,
         Symptom::FailsPod => 0,
         Symptom::TurnsUnready => SOAK_SECONDS,
@@ -230,7 +277,9 @@ fn seconds_allowed(want: WantOfLink, workload: &Workload) -> Option<i64> {
     Some(seconds + REACTION_SECONDS)
 }
 
-fn is_short_for_another_cause(workload: &Workload) -> bool {
-    let is_away = |ordinal| workload.member(ordinal).is_none_or(|pod| !pod.is_ready && pod.want_of_link().is_none());
-    (0..workload.replicas).any(is_away)
+/// The uid of each member that is unready for another cause than links, or `None` if it has no pod.
+fn members_away(workload: &Workload) -> Vec<Option<String>> {
+    let members = (0..workload.replicas).map(|ordinal| workload.member(ordinal));
+    let away = members.filter(|member| member.is_none_or(|pod| !pod.is_ready && pod.want_of_link().is_none()));
+    away.map(|member| member.map(|pod| pod.uid.clone())).collect()
 }

@@ -4,8 +4,7 @@
 mod figures;
 mod history;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -20,8 +19,8 @@ use crate::inventory::resource::Resource;
 
 /// This is time enough for the slowest program to start, to run through its probation and to fail twice.
 const LONGEST_SECONDS: i64 = 2 * 3600;
-/// A history ends this long after its last event, once every change has been undone or has outlived its probation.
-const AFTERMATH_SECONDS: i64 = 120;
+/// A history in which no symptom is still to come ends this long after its last event.
+const AFTERMATH_SECONDS: i64 = 900;
 
 fn history_of(seed: u64) -> History {
     let config = Config { rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() };
@@ -34,19 +33,26 @@ fn run(history: &History, is_traced: bool) -> Vec<Meter> {
     let mut meters: Vec<_> = workloads.iter().map(Meter::new).collect();
     scenario.set_operator_away(true);
     scenario.deploy(workloads);
-    scenario.wait(minutes(60));
+    // The members of the slowest StatefulSet start one after another, and a habit of crashing takes time to show.
+    let is_slow = NAMES[..meters.len()].iter().any(|name| {
+        let habits = scenario.workload(name).design.habits;
+        habits.start_seconds > 120 || habits.crashes_after_seconds.is_some()
+    });
+    scenario.wait(minutes(if is_slow { 60 } else { 15 }));
     scenario.set_operator_away(false);
     scenario.create(policy("Enforce"));
 
     let (mut is_operator_away, mut last_line) = (false, String::new());
-    let mut ends_at = LONGEST_SECONDS;
+    let quiet_from = history.events.iter().map(|event| event.at + event.seconds).max().unwrap_or(0) + AFTERMATH_SECONDS;
     for second in (0..LONGEST_SECONDS).step_by(TICK.as_secs() as usize) {
         for event in &history.events {
             let sketch = history.workloads[event.workload];
             if second == event.at {
                 event.begin(&mut scenario, sketch);
-                let is_everyones =
-                    matches!(event.event, Event::NodesFull | Event::DatabaseDown | Event::OperatorCrashes);
+                let is_everyones = matches!(
+                    event.event,
+                    Event::NodesFull | Event::DatabaseDown | Event::OperatorCrashes | Event::WatchFails(_)
+                );
                 for (index, meter) in meters.iter_mut().enumerate() {
                     if is_everyones || index == event.workload {
                         meter.note(event.event, &scenario.workload(NAMES[index]));
@@ -73,10 +79,8 @@ fn run(history: &History, is_traced: bool) -> Vec<Meter> {
                 eprintln!("{second:5} {last_line}");
             }
         }
-        if meters.iter().all(Meter::has_been_undone_or_taken_over) {
-            ends_at = ends_at.min(second + AFTERMATH_SECONDS);
-        }
-        if second >= ends_at {
+        let has_shown_it = is_traced && meters.iter().any(|meter| !meter.broken.is_empty());
+        if has_shown_it || meters.iter().all(|meter| meter.has_nothing_left(&scenario, second >= quiet_from)) {
             break;
         }
     }
@@ -98,8 +102,8 @@ fn trace(scenario: &Scenario, meters: &[Meter]) -> String {
     meters.iter().zip(NAMES).map(describe).collect::<Vec<_>>().join(" | ")
 }
 
-/// Prints how many histories are a case for each figure, and fails with the trace of the first that breaks a bound.
-fn assert_within_bounds(seeds: Range<u64>) {
+/// Prints how many histories are a case for each figure, and fails with the traces of the first that break a bound.
+fn assert_within_bounds(seeds: impl IntoIterator<Item = u64>) {
     let (mut measured, mut broken) = (BTreeMap::<Figure, u32>::new(), BTreeMap::<Figure, Vec<u64>>::new());
     for seed in seeds {
         for meter in run(&history_of(seed), false) {
@@ -119,9 +123,9 @@ fn assert_within_bounds(seeds: Range<u64>) {
             &seeds[..seeds.len().min(12)]
         );
     }
-    for (figure, seeds) in &broken {
-        eprintln!("\n{figure:?}, seed {}: {:?}", seeds[0], history_of(seeds[0]));
-        run(&history_of(seeds[0]), true);
+    for seed in broken.values().flat_map(|seeds| seeds.iter().take(3)).collect::<BTreeSet<_>>() {
+        eprintln!("\nSeed {seed}: {:?}", history_of(*seed));
+        run(&history_of(*seed), true);
     }
     assert!(broken.is_empty(), "a bound is broken");
     assert_eq!(measured.len(), 4, "a figure was never measured");
@@ -129,7 +133,15 @@ fn assert_within_bounds(seeds: Range<u64>) {
 
 #[test]
 fn the_four_figures_are_within_their_bounds() {
-    assert_within_bounds(0..150);
+    assert_within_bounds(0..crate::seeded(250).cases.into());
+}
+
+/// Each of these once broke a bound.
+#[test]
+fn they_are_for_the_hardest_seeds_too() {
+    assert_within_bounds([
+        720, 743, 1369, 1835, 3319, 3543, 5587, 5649, 6488, 6526, 7450, 7542, 7976, 8077, 8305, 8745,
+    ]);
 }
 
 /// The two halves of this run side by side.

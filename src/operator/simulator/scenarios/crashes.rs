@@ -32,9 +32,9 @@ fn a_restore_survives_a_crash_after_any_write() {
 #[track_caller]
 fn assert_rolled_back_once(s: &mut Scenario, state: &str) {
     s.wait_for("a", state);
-    s.wait_for_complete();
     assert_eq!(s.links("a"), None);
     assert_eq!(s.restarts(), ["a", "a"]);
+    s.wait(seconds(10));
     assert_eq!(s.events("RolledBack").len(), 1);
 }
 

@@ -48,11 +48,17 @@ fn migrate_with_settings(s: &mut Scenario, program: Program) {
 }
 
 #[test]
-fn a_workload_that_comes_to_depend_on_a_link_gets_its_links_back_outside_any_window() {
+fn a_workload_that_comes_to_depend_on_a_link_gets_its_links_back_in_the_next_window() {
     scenario_with_crashes(|s| {
         migrate_with_settings(s, Program::Indifferent);
         s.patch_policy(json!({"rollout": {"windows": closed_window()}}));
         s.patch("ConfigMap/settings", settings("host = ${DB_SERVICE_HOST}"));
+        s.wait(minutes(5));
+        assert_contains(
+            &s.message("web"),
+            "It is to get them back. It waits for the next of the policy's rollout.windows.",
+        );
+        s.patch_policy(json!({"rollout": {"windows": []}}));
         s.wait_for("web", "Skipped/Dependent");
         assert_contains(&s.message("web"), "volumeMounts[0] refers to DB_SERVICE_HOST");
         assert_eq!(s.links("web"), None);

@@ -21,7 +21,7 @@ fn members_that_are_unready_for_an_election_are_not_deleted() {
 fn a_heal_deletes_crashing_members_one_at_a_time_from_the_lowest() {
     scenario_with_crashes(|s| {
         s.create(service("db"));
-        s.deploy([stateful_set("store").running(Program::Collides)]);
+        s.deploy([stateful_set("store").parallel().with_gate().running(Program::Collides)]);
         s.create(policy("Enforce"));
         s.wait_for("store", "Applied/Verified");
         assert_eq!(s.deleted_pods(), ["store-0", "store-1", "store-2"]);

@@ -4,8 +4,10 @@
 //! report's rows, restarts, Events, conditions and metrics. `Scenario` has all that a story can do and ask.
 
 mod batches;
+mod blame;
 mod blocked;
 mod brake;
+mod controllers;
 mod crashes;
 mod dependents;
 mod enforce;
@@ -13,19 +15,23 @@ mod failing;
 mod findings;
 mod healing;
 mod levels;
+mod never_green;
 mod owners;
 mod pacing;
 mod policies;
 mod restore;
 mod rollbacks;
+mod starts;
+mod undos;
 mod verdicts;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::cluster::Fault;
 use super::manifests::*;
 use super::modes::{scenario, scenario_with_crashes};
-use super::program::{Program, Symptom};
+use super::program::{Habits, Need, Place, Program, Symptom};
 use super::scenario::{Scenario, minutes, seconds};
 
 #[track_caller]

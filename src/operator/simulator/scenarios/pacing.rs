@@ -2,9 +2,16 @@
 
 use super::*;
 
-/// Deploys three workloads, under a policy that rolls two at a time and soaks them for an hour.
-fn start_long_soaks(s: &mut Scenario, namespace: &'static str, names: [&'static str; 3]) {
-    s.deploy(names.map(|name| deployment(name).in_namespace(namespace)));
+/// Deploys three workloads in each of these namespaces, and lets them be Ready for an hour.
+fn deploy_long_before(s: &mut Scenario, namespaces: &[(&'static str, [&'static str; 3])]) {
+    for (namespace, names) in namespaces {
+        s.deploy(names.map(|name| deployment(name).in_namespace(namespace)));
+    }
+    s.wait(minutes(60));
+}
+
+/// Applies a policy that rolls two at a time, and soaks them for an hour.
+fn start_long_soaks(s: &mut Scenario, namespace: &'static str) {
     s.create(policy("Enforce").in_namespace(namespace).with_rollout(json!({"maxConcurrent": 2, "soakSeconds": 3600})));
     s.wait(minutes(1));
 }
@@ -12,8 +19,9 @@ fn start_long_soaks(s: &mut Scenario, namespace: &'static str, names: [&'static 
 /// Takes the cluster's three slots: two in `shop`, and one in `other`.
 fn fill_every_slot(s: &mut Scenario) {
     s.flags.max_concurrent_rollouts = 3;
-    start_long_soaks(s, "shop", ["a", "b", "c"]);
-    start_long_soaks(s, "other", ["x", "y", "z"]);
+    deploy_long_before(s, &[("shop", ["a", "b", "c"]), ("other", ["x", "y", "z"])]);
+    start_long_soaks(s, "shop");
+    start_long_soaks(s, "other");
 }
 
 #[test]
@@ -42,7 +50,8 @@ fn a_finished_namespace_passes_its_slots_on() {
 fn a_deleted_namespace_passes_its_slot_on() {
     scenario(|s| {
         s.flags.max_concurrent_rollouts = 1;
-        start_long_soaks(s, "doomed", ["x", "y", "z"]);
+        deploy_long_before(s, &[("doomed", ["x", "y", "z"])]);
+        start_long_soaks(s, "doomed");
         s.deploy([deployment("a")]);
         s.create(policy("Enforce"));
         s.wait(minutes(5));
@@ -69,6 +78,7 @@ fn one_namespaces_failures_do_not_stop_the_cluster() {
     scenario(|s| {
         s.flags.max_failures = 5;
         scale_up_parked_deployments(s, Program::CRASHES_WITHOUT_LINKS);
+        s.wait(minutes(15));
         assert_eq!(s.metric("workloads", &["state=\"RolledBack\""]), Some(6.0));
         s.deploy([deployment("web")]);
         s.create(policy("Enforce"));
@@ -77,13 +87,13 @@ fn one_namespaces_failures_do_not_stop_the_cluster() {
 }
 
 #[test]
-fn one_namespaces_rollouts_do_not_take_every_slot() {
+fn workloads_that_their_owners_scale_up_take_no_slots() {
     scenario(|s| {
         s.flags.max_concurrent_rollouts = 3;
         scale_up_parked_deployments(s, Program::NeverReady);
         s.deploy([deployment("web")]);
         s.create(policy("Enforce"));
         s.wait_for("web", "Applied/Verified");
-        assert_eq!(s.metric("workloads", &["namespace=\"careless\",state=\"RollingOut\""]), Some(6.0));
+        assert_eq!(s.metric("workloads", &["namespace=\"careless\"", "reason=\"Unverified\""]), Some(6.0));
     });
 }

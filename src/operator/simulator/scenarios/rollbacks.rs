@@ -113,7 +113,7 @@ fn links_are_never_given_back_over_the_limit() {
         fail_over_the_limit(s);
         s.patch_policy(json!({"mode": "Restore"}));
         s.wait(minutes(2));
-        assert_eq!(s.state("down"), "Skipped/OverLimit");
+        assert_eq!(s.state("down"), "Applied/StillDown");
         s.patch_policy(json!({"mode": "Enforce"}));
         s.wait(minutes(2));
         assert_eq!(s.state("down"), "Applied/StillDown");

@@ -39,20 +39,11 @@ fn evictions_may_come_more_than_a_deadline_apart() {
 }
 
 #[test]
-fn a_quota_may_allow_only_three_pods_of_four() {
+fn a_daemon_set_of_ten_may_have_a_dead_node() {
     assert_only_the_dependent_is_rolled_back(|s, program| {
-        s.deploy([deployment("web").running(program).replicas(4).rolling_update(0, 2).pod_quota(3)]);
-        assert_eq!(s.ready_pods("web"), 3);
+        s.deploy([daemon_set("web").running(program).replicas(10).rolling_update(0, 2).dead_node(1)]);
+        assert_eq!(s.ready_pods("web"), 9);
         s.create(policy("Enforce"));
-    });
-}
-
-#[test]
-fn a_daemon_set_may_have_a_dead_node() {
-    assert_only_the_dependent_is_rolled_back(|s, program| {
-        s.deploy([daemon_set("web").running(program).rolling_update(0, 2).dead_node(1)]);
-        assert_eq!(s.ready_pods("web"), 1);
-        s.create(policy("Enforce").with_rollout(json!({"downtime": "Allow"})));
     });
 }
 
