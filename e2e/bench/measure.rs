@@ -35,11 +35,11 @@ pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
     Some(status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
+/// In steps of 10 ms, and with that of threads that have ended.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let of_thread = |task: std::fs::DirEntry| {
-        std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-    };
-    std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(of_thread).sum::<f64>() / 1e9
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
 
 /// Like the harness's `wait_until`, for what takes longer than a test may wait.
