@@ -29,10 +29,11 @@ fn an_open_rollout_is_seen_through_after_its_namespace_leaves_the_selector() {
 
 /// Starts an install called `other`, under the same account and for the namespaces with this label.
 fn start_other(env: &TestEnv, proxy: &Proxy, selector: &str, flags: &str) -> Operator {
-    let role = json!({"rules": [{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["*"]}]});
-    env.cluster
-        .call("PATCH", &format!("{}/{}", collection("Role", &format!("{}-system", env.name)), env.name), Some(&role))
-        .unwrap();
+    let path = format!("{}/{}", collection("Role", &format!("{}-system", env.name)), env.name);
+    let mut role = env.cluster.get(&path);
+    let any_lease = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["*"]});
+    role["rules"].as_array_mut().unwrap().push(any_lease);
+    env.cluster.call("PUT", &path, Some(&role)).unwrap();
     let flags = format!("--name other --namespace-selector {selector} {flags}");
     Operator::spawn(&binary(), &env.kubeconfig(&proxy.url), flags.trim()).wait_until_ready()
 }
