@@ -151,7 +151,11 @@ fn run_with_crash(scenario: &Scenario, nth: usize) -> bool {
     wait_until("the end", || Progress::of(&env, scenario), |progress| progress.is_finished(scenario));
     let end_states: Vec<_> = scenario.workload_names().into_iter().map(|name| (name, scenario.end_state)).collect();
     env.wait_for_states(&end_states);
-    env.wait_for_complete();
+    if ["Applied/Verified", "Compliant"].contains(&scenario.end_state) {
+        env.wait_for_complete();
+    } else {
+        env.wait_for_condition("Complete", "False", "Failed");
+    }
     env.wait_for_events(scenario.event_reason, scenario.workloads.len());
     if scenario.end_state != "Applied/Failing" {
         wait_for_rollouts(&env);

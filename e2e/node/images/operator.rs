@@ -154,7 +154,7 @@ fn a_rollback_says_that_the_new_pods_ran_another_image() {
     let web = always_pulling("web", &setup.push("web:stable", CLEAN)).with_container(json!({"readinessProbe": probe}));
     env.deploy([web]);
     setup.push("web:stable", "exit 3");
-    env.create([policy("Enforce").with(rollout_spec(json!({"soakSeconds": 600})))]);
+    env.create([policy("Enforce")]);
     let _operator = env.start_operator("");
     assert_contains(&env.wait_for_state("web", "RolledBack/Crashed"), "ran another image than the old ones");
 }
