@@ -63,7 +63,7 @@ impl Upgrade {
     /// nothing, and has moved no entry on.
     #[track_caller]
     fn assert_undisturbed(&self, states: &[(&str, &str)]) {
-        self.assert_entries_keep(&["/template", "/workload", "/goneSince", "/probation/since"]);
+        self.assert_entries_keep(&["/template", "/workload", "/goneSince"]);
         let entries = self.env.report()["ledger"]["entries"].take();
         for (key, stored) in &self.stored {
             assert_eq!(entries[key]["retries"], stored["retries"], "{key}");
@@ -309,6 +309,7 @@ fn a_sent_undo_of_a_restore_is_seen_through() {
 fn a_probation_goes_on_and_can_still_end_in_a_rollback() {
     let upgrade = Upgrade::start("18d0646/probation");
     upgrade.assert_undisturbed(&[("web", "Applied/Verified")]);
+    assert_contains(&upgrade.env.wait_for_state("web", "Applied/Verified"), "on probation until");
     for pod in upgrade.env.pods("web") {
         fake_kubelet::crash_loop(&upgrade.env.cluster, &pod);
     }

@@ -84,12 +84,22 @@ impl Workload<'_> {
         pods.join(" ")
     }
 
+    /// Gives it a new generation, by a change that affects no pod. On 1.30 a StatefulSet's limit of revisions is fixed.
+    fn touch_spec(&self) -> Value {
+        let spec = self.env.get(&self.reference)["spec"].take();
+        let change = match spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"].as_str() {
+            Some("Retain") => json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}),
+            Some(_) => json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Retain"}}),
+            None => json!({"revisionHistoryLimit": spec["revisionHistoryLimit"].as_i64().unwrap() + 1}),
+        };
+        self.env.patch(&self.reference, json!({"spec": change}))
+    }
+
     /// Waits until the controller has passed over the workload three times, knowing of all its pods, and changed none.
     fn wait_until_settled(&self) {
         let (mut last, mut passes) = (Vec::new(), 0);
         let look = || {
-            let limit = self.env.get(&self.reference)["spec"]["revisionHistoryLimit"].as_i64().unwrap() + 1;
-            let patched = self.env.patch(&self.reference, json!({"spec": {"revisionHistoryLimit": limit}}));
+            let patched = self.touch_spec();
             let is_observed =
                 |status: &Value| status["observedGeneration"].as_i64() >= patched["metadata"]["generation"].as_i64();
             let status =
