@@ -18,7 +18,9 @@ fn each_case_leaves_the_pods_that_the_model_does() {
 pub fn run_cases(cluster: Arc<Cluster>, has_gate: bool) {
     let cases: Vec<Value> = serde_saphyr::from_str(include_str!("../fixtures/controllers.yaml")).unwrap();
     let env = TestEnv::in_cluster(cluster, "controllers");
-    for (index, case) in cases.iter().enumerate().filter(|(_, case)| (case["gate"] == true) == has_gate) {
+    let minor = env.cluster.get("/version")["minor"].take();
+    let applies = |case: &Value| (case["gate"] == true) == has_gate && case["notOnMinor"] != minor;
+    for (index, case) in cases.iter().enumerate().filter(|(_, case)| applies(case)) {
         let name = format!("case-{index}");
         let object = workload_of(case, &name);
         let workload = Workload { env: &env, name: &name, reference: object.reference() };
