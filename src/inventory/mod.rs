@@ -143,12 +143,9 @@ impl Namespace {
         // Some ConfigMaps are written every few seconds. The time of that matters only to a workload that uses one.
         let last = self.config_maps.get(&name);
         let is_only_written = last.zip(map.as_ref()).is_some_and(|(last, map)| last.has_same_content(map));
-        let is_used = || {
-            let mut uses = self.workloads.values().flat_map(|workload| workload.template.config_maps_read_at_start());
-            uses.any(|used| *used == name)
-        };
-        let matters = !is_only_written || is_used();
-        put(&mut self.config_maps, name, map) && matters
+        let has_changed = put(&mut self.config_maps, name.clone(), map);
+        let mut uses = self.workloads.values().flat_map(|workload| workload.template.config_maps_read_at_start());
+        has_changed && (!is_only_written || uses.any(|used| *used == name))
     }
 
     /// What was found in the image that containers name so.
