@@ -61,8 +61,7 @@ fn stage_of(entry: ListedWorkload) -> Stage {
         }
         (State::Pending, Some(Reason::Suspended | Reason::TooManyFailures | Reason::PatchRefused)) => Stage::Left,
         (State::Pending, _) if entry.detail.has_waited_long => Stage::Left,
-        (State::Pending, Some(Reason::Down)) => Stage::Waiting,
-        (State::Pending, Some(Reason::Queued)) => Stage::Waiting,
+        (State::Pending, Some(Reason::Down | Reason::Queued)) => Stage::Waiting,
         (State::Pending, _) if entry.row.next_step.is_none() => Stage::Waiting,
         (State::Compliant, _) if entry.detail.is_meant_to_have_links => Stage::Done,
         // Under `Restore`, it still has a change of ours.

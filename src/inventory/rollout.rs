@@ -36,7 +36,7 @@ pub struct RolloutStatus {
     pub is_observed: bool,
     pub current_revision: Option<CurrentRevision>,
     /// The earlier revision from which a StatefulSet with no `rollingUpdate` block makes its lower ordinals again.
-    pub revived_revision: Option<Box<str>>,
+    pub remade_revision: Option<Box<str>>,
     /// A DaemonSet has a pod on a node that it no longer counts, such as a lost one.
     pub has_misplaced_pod: bool,
     /// How long its own settings can hold up each step of a rollout: `minReadySeconds`, and the grace period.
@@ -148,7 +148,7 @@ impl RolloutStatus {
             available: status.available_replicas,
             is_observed: kind == Kind::CronJob || status.observed_generation >= object.metadata.generation,
             current_revision: current_revision(kind, object),
-            revived_revision: (status.current_revision.as_deref())
+            remade_revision: (status.current_revision.as_deref())
                 .filter(|_| spec.strategy.rolling_update.is_none() && status.current_revision != status.update_revision)
                 .filter(|_| !on_delete)
                 .map(Box::from),

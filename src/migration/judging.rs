@@ -40,7 +40,8 @@ impl<'a> WorkloadPlan<'a> {
             .health_of(pods.into_iter().copied())
     }
 
-    /// Only these can be blamed on links. A new pod that something else has turned links off in is not one of them.
+    /// The pods that can be blamed on links. If the template has links, a new pod that lacks them is another webhook's
+    /// doing, and is left out.
     pub fn pods_without_links(&self) -> impl Iterator<Item = &'a WorkloadPod<'a>> + use<'a> {
         let workload = self.workload;
         // Until its controller has seen the template, the revision that it calls current is the one before.
@@ -67,8 +68,9 @@ impl<'a> WorkloadPlan<'a> {
         self.excused_among(health.count(|pod| pod.is_running()), health)
     }
 
-    /// That is one in ten of a large workload. Where we didn't start from full health, it is as large a share as was
-    /// unwell before, less the earlier pods that still are: of three Vault members, two standbys are never Ready.
+    /// How many of so many pods may fail: one in ten of a large workload. Where we didn't start from full health, it is
+    /// as large a share as was unwell before, less the earlier pods that still are. For example, two of three Vault
+    /// members are standbys, and never Ready.
     pub(super) fn excused_among(&self, pods: usize, health: &Health) -> usize {
         let unwell_before =
             usize::from(health.judge.baseline.unwell_percent) * self.workload.status.desired as usize / 100;

@@ -37,8 +37,11 @@ pub(super) fn advance(plan: &mut WorkloadPlan, context: &PlanContext, effects: &
 fn is_losing_links(plan: &WorkloadPlan, now: i64) -> bool {
     // No probation ends sooner than this, so the same loss never starts a second.
     let is_recent = plan.workload.lost_links_at.is_some_and(|time| now < time + plan.soak_and_probation_seconds());
-    let has_old_pods = plan.pods.iter().any(|pod| pod.pod.origin.has_links);
-    plan.policy.is_some() && plan.workload.links_field.is_off() && (is_recent || has_old_pods)
+    plan.policy.is_some() && plan.workload.links_field.is_off() && (is_recent || count_pods_with_links(plan) > 0)
+}
+
+fn count_pods_with_links(plan: &WorkloadPlan) -> u32 {
+    plan.pods.iter().filter(|pod| pod.pod.origin.has_links).count() as u32
 }
 
 /// After its probation, a failure is put down to the loss of links only if the workload is known to need one.
@@ -90,7 +93,11 @@ fn carry_on(
         Seen::Failing(failure) => probation.failure = Some(Box::new(failure)),
         // Only the operator has seen the lapses of the last minutes, so no command calls a failure over.
         _ if probation.failure.is_some() && context.operator().is_none() => {}
-        _ if has_links_again => drop(probation.failure.take_if(|_| have_new_pods_shown_themselves(plan, context))),
+        _ if has_links_again => {
+            if probation.failure.is_some() && have_new_pods_shown_themselves(plan, context) {
+                probation.failure = None;
+            }
+        }
         Seen::NotYetKnown => {}
         Seen::Well => {
             (probation.has_run_well, probation.has_earlier_pods) = (true, true);
@@ -144,11 +151,12 @@ fn have_new_pods_shown_themselves(plan: &WorkloadPlan, context: &PlanContext) ->
 
 fn watch_pods(probation: &mut Probation, plan: &WorkloadPlan, health: &Health, effects: &mut Effects) -> Seen {
     let (clock, status) = (health.judge.clock, &plan.workload.status);
-    let pods_with_links = plan.pods.iter().filter(|pod| pod.pod.origin.has_links).count() as u32;
+    let pods_with_links = count_pods_with_links(plan);
     let good_since = health.pods.iter().filter_map(|pod| pod.good_since()).min();
-    if pods_with_links < std::mem::replace(&mut probation.pods_with_links, pods_with_links) {
+    if pods_with_links < probation.pods_with_links {
         probation.good = Stopwatch::default();
     }
+    probation.pods_with_links = pods_with_links;
     // Nothing vouches for the time before the present pods were good, in which no operator may have been running.
     probation.good.since = probation.good.since.map(|since| since.max(good_since.unwrap_or(since)));
     clock.run_if(good_since.is_some(), &mut probation.good);
@@ -189,7 +197,7 @@ fn watch_jobs(probation: &mut Probation, plan: &WorkloadPlan, health: &Health, e
     let changed_at = changed_at.and_then(|text| text.parse::<jiff::Timestamp>().ok());
     let first = JobCount { counted_until: changed_at.map_or(now, jiff::Timestamp::as_second), succeeded: 0 };
     let count = probation.jobs.get_or_insert_with(|| Box::new(first));
-    probation.pods_with_links = plan.pods.iter().filter(|pod| pod.pod.origin.has_links).count() as u32;
+    probation.pods_with_links = count_pods_with_links(plan);
     let mut last_failure = None;
     for job in jobs::ended(workload, plan.runs, false, count.counted_until) {
         if let Ok(seconds) = job.outcome {

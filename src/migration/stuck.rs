@@ -30,8 +30,8 @@ pub(super) fn delete_next(plan: &WorkloadPlan, context: &PlanContext, effects: &
             effects.replan_by(Some(deadline).filter(|time| *time > context.now()));
             deadline <= context.now()
         }
-        // One with no node goes at once, before the controller has stopped counting it, and so may come back after all.
-        Condition::Blocked => status.revived_revision.as_deref() != Some(&pod.pod.pod.origin.revision_hash),
+        // A pod with no node is deleted at once. The controller may still count it, and make it from the old revision.
+        Condition::Blocked => status.remade_revision.as_deref() != Some(&pod.pod.pod.origin.revision_hash),
         condition => matches!(condition, Condition::Failing(_)),
     };
     let stuck = health.pods.iter().filter(&mut is_stuck).filter_map(|one| Some((ordinal(one.pod.name)?, one.pod)));
@@ -49,9 +49,12 @@ pub(super) fn delete_next(plan: &WorkloadPlan, context: &PlanContext, effects: &
 /// revision, and makes that many of the lowest ordinals from it. So of three such pods only the last can be replaced.
 pub fn comes_back_unchanged<'p>(plan: &'p WorkloadPlan) -> impl Fn(&WorkloadPod) -> bool + use<'p> {
     let status = &plan.workload.status;
-    let is_revived = move |pod: &WorkloadPod| status.revived_revision.as_deref() == Some(&pod.pod.origin.revision_hash);
-    let others = plan.pods.iter().filter(|pod| is_revived(pod)).count() as i64 - 1;
-    move |pod| is_revived(pod) && ordinal(pod.name).is_some_and(|ordinal| ordinal < status.first_ordinal + others)
+    let is_of_remade_revision =
+        move |pod: &WorkloadPod| status.remade_revision.as_deref() == Some(&pod.pod.origin.revision_hash);
+    let others = plan.pods.iter().filter(|pod| is_of_remade_revision(pod)).count() as i64 - 1;
+    move |pod| {
+        is_of_remade_revision(pod) && ordinal(pod.name).is_some_and(|ordinal| ordinal < status.first_ordinal + others)
+    }
 }
 
 /// An ordinary change deletes no pod. But over the limit, one that has links and is down can never come up.

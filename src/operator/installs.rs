@@ -67,10 +67,12 @@ pub async fn follow(client: Client, cache: Arc<Cache>, settings: Settings) {
                 Ok(Some(lease)) => {
                     let unchanged = seen.remove(&install).filter(|(last, _)| *last == lease);
                     let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
-                    others.insert(install.clone(), judge(&lease, since.elapsed()));
+                    others.insert(install.clone(), install_shown_by(&lease, since.elapsed()));
                     seen.insert(install, (lease, since));
                 }
-                Ok(None) => drop(others.insert(install, OtherInstall::Gone)),
+                Ok(None) => {
+                    others.insert(install, OtherInstall::Gone);
+                }
                 Err(error) => {
                     seen.remove(&install);
                     if unreadable.insert(install.clone()) {
@@ -98,7 +100,7 @@ async fn read_lease(client: &Client, install: &str) -> Result<Option<Lease>, Api
     }
 }
 
-fn judge(lease: &Lease, unchanged_for: Duration) -> OtherInstall {
+fn install_shown_by(lease: &Lease, unchanged_for: Duration) -> OtherInstall {
     if unchanged_for >= lease::duration_of(lease) {
         return OtherInstall::Gone;
     }
