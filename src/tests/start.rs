@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use super::pods::*;
 use super::setup::*;
+use crate::migration::Input;
+use crate::report::plan;
 
 const STARTS: &str = "RollingOut";
 const DOWN: &str = "Pending/Down";
@@ -158,4 +160,16 @@ fn a_custom_resource_that_owns_a_workload_need_not_control_it() {
         ],
         state_of,
     );
+}
+
+#[test]
+fn the_estimate_of_a_plan_goes_by_how_long_the_pods_took_to_start() {
+    let seconds_if_ready_after = |seconds: i64| {
+        let pod = ready_pod("web-0").ready_condition(true, 1000 + seconds);
+        let setup = with_pods(web(), 1, [pod]);
+        let inventory = setup.inventory();
+        let plan = plan(&Input::as_stored(&inventory, "shop", &inventory.namespaces["shop"], &setup.settings, 9000));
+        plan.details[0].forecast.as_ref().unwrap().seconds
+    };
+    assert_eq!(seconds_if_ready_after(900) - seconds_if_ready_after(5), 895);
 }
